@@ -1,0 +1,1 @@
+"""Gradient boosting on any differentiable loss, with a proof for every step."""
