@@ -1,0 +1,11 @@
+"""Bounds on one row's loss, read from its jaxpr.
+
+`graph` turns the jaxpr into an expression, `rewrites` respells it, and `interpreter` evaluates
+it in one of two algebras: `jets` for the Hessian and `slopes` for the change along a step.
+"""
+
+from fgb.bounds.graph import UnsupportedPrimitive
+from fgb.bounds.intervals import Interval
+from fgb.bounds.proofs import change_bound, hessian_range
+
+__all__ = ["Interval", "UnsupportedPrimitive", "change_bound", "hessian_range"]

@@ -1,0 +1,54 @@
+"""Ranges of the softmax weights, which are the gradient of `logsumexp`, and of their moments.
+
+Each costs time linear in the number of entries. Results keep the reduced axes, with length one.
+"""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from fgb.bounds.intervals import EPSILON, ZERO, Interval, meet, point
+
+Axes = tuple[int, ...]
+
+
+def weights(x: Interval, axes: Axes) -> Interval:
+    """Enclose `softmax(x)`: a weight is least with its entry low and all the others high."""
+    top = jnp.max(x.high, axes, keepdims=True)
+    low, high = x.map(lambda end: jnp.exp(end - top))
+    total = _total(Interval(low, high), axes)
+    # Taking one term back out of a sum may cancel, so allow for the sum's rounding.
+    slack = EPSILON * math.prod(low.shape[axis] for axis in axes)
+    most_others = total.high * (1 + slack) - high
+    least_others = jnp.maximum(total.low * (1 - slack) - low, 0.0)
+    most = jnp.where(x.high == -jnp.inf, 0.0, jnp.fmin(high / (high + least_others), 1.0))
+    return Interval(low / (low + most_others), most)
+
+
+def mean(weight: Interval, x: Interval, axes: Axes) -> Interval:
+    """Enclose the mean of `x` under any weights in `weight` that sum to one."""
+    if x is ZERO:
+        return ZERO
+    centre = point(_centre(weight, x, axes))
+    return centre + _total(weight * (x - centre), axes)
+
+
+def variance(weight: Interval, x: Interval, axes: Axes) -> Interval:
+    """Enclose the variance of `x` under any weights in `weight` that sum to one."""
+    if x is ZERO:
+        return ZERO
+    offset = x - point(_centre(weight, x, axes))
+    moments = _total(weight * offset.squared(), axes) - _total(weight * offset, axes).squared()
+    width = jnp.max(x.high, axes, keepdims=True) - jnp.min(x.low, axes, keepdims=True)
+    return meet(moments, Interval(0.0, width**2 / 4)).provided(moments.is_finite())
+
+
+def _centre(weight: Interval, x: Interval, axes: Axes) -> Array:
+    """A guess at the mean. Any number would be valid; a close one is tight."""
+    weighted = jnp.sum(weight.high * (x.low + x.high) / 2, axes, keepdims=True)
+    return weighted / jnp.sum(weight.high, axes, keepdims=True)
+
+
+def _total(x: Interval, axes: Axes) -> Interval:
+    return x.map(lambda end: jnp.sum(end, axes, keepdims=True))
