@@ -1,4 +1,4 @@
-"""Functions of one variable whose ranges are known exactly: smooth atoms and staircases."""
+"""Smooth functions of one variable, with the exact ranges of their first two derivatives."""
 
 from __future__ import annotations
 
@@ -53,14 +53,6 @@ class Atom:
     chord: Callable[[Interval, Interval], Interval] | None = None
 
 
-@dataclass(frozen=True)
-class Stairs:
-    """A function that never decreases, takes whole values, and is flat between its jumps."""
-
-    at: Function
-    clearance: Function  # the distance to the nearest jump
-
-
 def power(exponent: ArrayLike) -> Atom:
     """`x ** exponent`, where a negative `x` needs a whole exponent."""
     if isinstance(exponent, float) and exponent.is_integer() and abs(exponent) < 2**31:
@@ -94,6 +86,11 @@ def _reaches(x: Interval, place: float, period: float | None) -> Array:
 
 def _between(low: float, high: float = math.inf) -> Domain:
     return lambda x: jnp.greater(x.low, low) & jnp.less(x.high, high)
+
+
+def _below(high: float) -> Domain:
+    # Minus infinity is allowed: it is how terms are masked out of a sum of exponentials.
+    return lambda x: jnp.less(x.high, high) & ~jnp.isnan(x.low)
 
 
 def _either_side(x: float) -> tuple[float, float]:
@@ -157,15 +154,16 @@ _SIN, _MINUS_SIN = _wave(jnp.sin, math.pi / 2), _wave(lambda x: -jnp.sin(x), mat
 _COS, _MINUS_COS = _wave(jnp.cos, 0.0), _wave(lambda x: -jnp.cos(x), 0.0)
 
 
-def _below_overflow(x: Interval) -> Array:
-    # Minus infinity is allowed: it is how entries are masked out of a softmax.
-    return jnp.less(x.high, _LARGEST_EXPONENT) & ~jnp.isnan(x.low)
-
-
 ATOMS: dict[str, Atom] = {
-    "exp": Atom(_EXP, _EXP, _EXP, _below_overflow),
-    "expm1": Atom(Curve(jnp.expm1), _EXP, _EXP, _below_overflow),
+    "exp": Atom(_EXP, _EXP, _EXP, _below(_LARGEST_EXPONENT)),
+    "expm1": Atom(Curve(jnp.expm1), _EXP, _EXP, _below(_LARGEST_EXPONENT)),
     "log": Atom(Curve(jnp.log), Curve(lambda x: 1 / x), Curve(lambda x: -1 / x**2), _between(0)),
+    "log2": Atom(
+        Curve(jnp.log2),
+        Curve(lambda x: 1 / (math.log(2) * x)),
+        Curve(lambda x: -1 / (math.log(2) * x**2)),
+        _between(0),
+    ),
     "log1p": Atom(
         Curve(jnp.log1p),
         Curve(lambda x: 1 / (1 + x)),
@@ -196,7 +194,9 @@ ATOMS: dict[str, Atom] = {
         _LOGISTIC_DENSITY,
         Curve(lambda x: -_logistic_density(x) * jnp.tanh(x / 2), _either_side(math.acosh(2))),
     ),
-    "softplus": Atom(Curve(jax.nn.softplus), Curve(lax.logistic), _LOGISTIC_DENSITY),
+    "softplus": Atom(
+        Curve(jax.nn.softplus), Curve(lax.logistic), _LOGISTIC_DENSITY, _below(math.inf)
+    ),
     "sinh": Atom(
         Curve(jnp.sinh), _COSH, Curve(jnp.sinh), _between(*_either_side(_LARGEST_EXPONENT))
     ),
@@ -270,6 +270,12 @@ ATOMS: dict[str, Atom] = {
         Curve(_normal_density, (0.0,)),
         Curve(lambda x: -x * _normal_density(x), _either_side(1.0)),
     ),
+    "ndtri": Atom(
+        Curve(special.ndtri),
+        Curve(lambda x: 1 / _normal_density(special.ndtri(x)), (0.5,)),
+        Curve(lambda x: special.ndtri(x) / _normal_density(special.ndtri(x)) ** 2),
+        _between(0, 1),
+    ),
     "log_ndtr": Atom(
         Curve(special.log_ndtr),
         Curve(lambda x: _hazard(x)[0]),
@@ -283,22 +289,4 @@ ATOMS: dict[str, Atom] = {
         _between(0, 1e305),
     ),
     "digamma": Atom(Curve(lax.digamma), Curve(_trigamma), Curve(_tetragamma), _between(0)),
-}
-
-
-def _distance_to_whole(x: Array) -> Array:
-    return abs(x - jnp.round(x))
-
-
-def rounding(at: Function) -> Stairs:
-    """Rounding to the nearest whole number, with `at` deciding the halves."""
-    return Stairs(at, lambda x: 0.5 - _distance_to_whole(x))
-
-
-POSITIVE = Stairs(lambda x: jnp.where(x > 0, 1.0, jnp.where(x <= 0, 0.0, jnp.nan)), abs)
-STAIRS: dict[str, Stairs] = {
-    "sign": Stairs(jnp.sign, abs),
-    "floor": Stairs(jnp.floor, _distance_to_whole),
-    "ceil": Stairs(jnp.ceil, _distance_to_whole),
-    "trunc": Stairs(jnp.trunc, _distance_to_whole),
 }

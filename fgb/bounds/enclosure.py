@@ -10,9 +10,10 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from fgb.bounds.atoms import Atom, Stairs
+from fgb.bounds.atoms import Atom
 from fgb.bounds.intervals import ZERO, Interval, endwise, hull, where
 from fgb.bounds.softmax import Axes
+from fgb.bounds.stairs import Stairs
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fgb.bounds.atoms import ATOMS, POSITIVE, STAIRS, power, rounding
+from fgb.bounds.atoms import ATOMS, power
 from fgb.bounds.enclosure import Enclosure
 from fgb.bounds.graph import Node, UnsupportedPrimitive, in_order
 from fgb.bounds.intervals import UNKNOWN, Interval, endwise, point
+from fgb.bounds.stairs import POSITIVE, STAIRS, rounding
 
 E = TypeVar("E", bound=Enclosure)
 Rule = Callable[..., Any]  # (node, *enclosures of its operands) -> the node's enclosure
@@ -291,7 +292,9 @@ def _filled(end: Array, node: Node) -> Array:
 def _index(node: Node, operands: list[Any], enclosures: list[E]) -> E:
     places = range(len(operands))[_INDEXED[node.op]]
     data = [place for place in range(len(operands)) if place not in places]
-    if any(node.operands[place].moves for place in places) or not _is_real(node):
+    # A scatter carries its own arithmetic, traced for one type, and enclosures are float64.
+    is_retyped = node.op.startswith("scatter") and node.dtype != np.float64
+    if any(node.operands[place].moves for place in places) or is_retyped or not _is_real(node):
         raise UnsupportedPrimitive(node.op)
     first, *rest = (enclosures[place] for place in data)
     if any(isinstance(operands[place], Enclosure) for place in places):

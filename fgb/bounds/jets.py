@@ -11,10 +11,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from fgb.bounds import softmax
-from fgb.bounds.atoms import POSITIVE, Atom, Stairs
+from fgb.bounds.atoms import Atom
 from fgb.bounds.enclosure import Enclosure
 from fgb.bounds.intervals import UNKNOWN, ZERO, Interval, endwise, where
 from fgb.bounds.softmax import Axes
+from fgb.bounds.stairs import POSITIVE, Stairs
 
 
 @final

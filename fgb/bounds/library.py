@@ -1,4 +1,4 @@
-"""Recognise JAX's own functions among those that carry a custom derivative rule."""
+"""Recognise calls of JAX's own functions, by their bodies and their derivative rules."""
 
 from __future__ import annotations
 
@@ -13,25 +13,21 @@ from jax.scipy import special
 
 # Keyed by the name in the jaxpr, less leading underscores. Each function traces to a call of it.
 _REFERENCES: dict[str, tuple[Callable[..., Any], ...]] = {
+    "betaln": (special.betaln,),
     "hypot": (jnp.hypot,),
     "log1mexp": (jax.nn.log1mexp,),
     "log_ndtr": (special.log_ndtr,),
     "logaddexp": (jnp.logaddexp,),
     "logaddexp2": (jnp.logaddexp2,),
     "logit": (special.logit,),
-    "logsumexp_impl": (
-        special.logsumexp,
-        partial(special.logsumexp, keepdims=True),
-        partial(special.logsumexp, axis=-1),
-        lambda x, b: special.logsumexp(x, b=b),
-        lambda x, mask: special.logsumexp(x, where=mask),
-    ),
+    "logsumexp_impl": (special.logsumexp, partial(special.logsumexp, keepdims=True)),
     "ndtr": (special.ndtr,),
+    "ndtri": (special.ndtri,),
     "rel_entr": (special.rel_entr,),
     "relu": (jax.nn.relu,),
     "relu6": (jax.nn.relu6,),
     "soft_sign_and_scale": (jax.nn.soft_sign,),
-    "softmax": (jax.nn.softmax, lambda x, mask: jax.nn.softmax(x, where=mask)),
+    "softmax": (jax.nn.softmax,),
     "xlog1py": (special.xlog1py,),
     "xlogx": (special.entr,),
     "xlogy": (special.xlogy,),
@@ -45,9 +41,10 @@ def library_name(call: JaxprEqn) -> str | None:
 
     A name proves nothing, so it only picks the function to compare with.
     """
-    if call.primitive.name != "custom_jvp_call" or (name := _name(call)) not in _REFERENCES:
+    if (name := _name(call)) not in _REFERENCES:
         return None
-    signature = tuple(jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in call.invars)
+    avals: list[Any] = [x.aval for x in call.invars]
+    signature = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in avals)
     known = _known_fingerprints(name, signature)
     return name if known and _fingerprint(call, signature) in known else None
 
@@ -59,8 +56,12 @@ def bind(equation: JaxprEqn, *arrays: Any) -> list[jax.Array]:
     return list(result) if primitive.multiple_results else [result]
 
 
-def _name(call: JaxprEqn) -> str:
-    return call.params["call_jaxpr"].jaxpr.debug_info.func_name.lstrip("_")
+def _name(equation: JaxprEqn) -> str:
+    if equation.primitive.name == "jit":
+        return equation.params["name"].lstrip("_")
+    if equation.primitive.name == "custom_jvp_call":
+        return equation.params["call_jaxpr"].jaxpr.debug_info.func_name.lstrip("_")
+    return ""
 
 
 @cache
@@ -69,31 +70,29 @@ def _known_fingerprints(name: str, signature: Signature) -> frozenset[str]:
     for reference in _REFERENCES[name]:
         try:
             traced = jax.make_jaxpr(reference)(*signature)
-        except (TypeError, ValueError):  # this spelling takes other arguments
+        except (TypeError, ValueError):  # JAX's function does not take such arguments
             continue
-        for call in _custom_calls(traced.jaxpr):
-            if _name(call) == name and len(call.invars) == len(signature):
-                found.add(_fingerprint(call, signature))
+        found |= {_fingerprint(call, signature) for call in _calls_of(name, traced.jaxpr)}
     return frozenset(found - {""})
 
 
-def _custom_calls(jaxpr: Any) -> Iterator[JaxprEqn]:
+def _calls_of(name: str, jaxpr: Any) -> Iterator[JaxprEqn]:
     for equation in jaxpr.eqns:
-        if equation.primitive.name == "custom_jvp_call":
+        if _name(equation) == name:
             yield equation
-        else:
-            for inner in jaxprs_in_params(equation.params):
-                yield from _custom_calls(inner)
+        for inner in jaxprs_in_params(equation.params):
+            yield from _calls_of(name, getattr(inner, "jaxpr", inner))
 
 
 def _fingerprint(call: JaxprEqn, signature: Signature) -> str:
-    """The text of the call and of its derivative; empty if they hold arrays that text omits."""
+    """The text of the call and of its derivative, or nothing if text cannot capture them."""
 
     def value_and_derivative(arrays: Any, tangents: Any) -> Any:
         return bind(call, *arrays), jax.jvp(partial(bind, call), arrays, tangents)
 
-    tangents = tuple(
-        jax.ShapeDtypeStruct(x.shape, primal_dtype_to_tangent_dtype(x.dtype)) for x in signature
-    )
-    traced = jax.make_jaxpr(value_and_derivative)(signature, tangents)
+    tangents = tuple(x.update(dtype=primal_dtype_to_tangent_dtype(x.dtype)) for x in signature)
+    try:
+        traced = jax.make_jaxpr(value_and_derivative)(signature, tangents)
+    except Exception:  # the rule is anyone's code, and a bound on values must not depend on it
+        return ""
     return "" if traced.consts else str(traced)

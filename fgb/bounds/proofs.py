@@ -50,9 +50,7 @@ def hessian_range(
     return where(hessian.is_finite(), hessian, everything)
 
 
-def change_bound(
-    loss: RowLoss, label: Any, score: ArrayLike, move: ArrayLike, *, order: int = 2
-) -> Array:
+def change_bound(loss: RowLoss, label: Any, score: ArrayLike, move: ArrayLike) -> Array:
     """A number b with loss(y, z + t * move) - loss(y, z) <= max(b, b * t) for all t in (0, 1].
 
     At t = 1 the loss changes by at most b. This holds across kinks and jumps, and is read from

@@ -7,6 +7,7 @@ at which `jax.grad` would be wrong.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 
@@ -15,10 +16,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from fgb.bounds.atoms import ATOMS
-from fgb.bounds.graph import Node, in_order, rewrite
+from fgb.bounds.graph import Node, constant, in_order, rewrite
 from fgb.bounds.tracing import expand
 
 _RESHAPES = {"broadcast_in_dim", "reshape", "squeeze"}
+_SELECTIONS = {*_RESHAPES, "slice", "unstack"}
+_POWERS = {"pow", "integer_pow", "sqrt"}
 _ARITHMETIC = {"add", "sub", "neg", "mul", "div"}
 
 
@@ -60,7 +63,8 @@ def _cancel_shift(node: Node) -> Node | None:
     elif node.op == "sub" and _logged_exponents(b) is a and node.shape == a.shape:
         return _log_softmax(a)
     elif node.op == "div" and a.op == "exp" and _exponents(b) is a.operands[0]:
-        return expand(jnp.exp, _log_softmax(a.operands[0])) if node.shape == a.shape else None
+        logarithm = _log_softmax(a.operands[0])
+        return expand(jnp.exp, logarithm) if logarithm and node.shape == a.shape else None
     return None
 
 
@@ -72,12 +76,16 @@ def _scalar(node: Node) -> Node:
 
 
 def _shift(node: Node) -> Node | None:
-    """The m in `x - m`, if it is one number and is meant to cancel: it depends on the score."""
-    if node.op != "sub" or node.operands[0].shape != node.shape:
+    """The m in `x - m`, if it is the largest entry of x."""
+    if node.op != "sub":
         return None
-    shift = _scalar(node.operands[1])
-    is_peak = any(x.op == "reduce_max" for x in in_order(shift))
-    return shift if is_peak and set(shift.shape) <= {1} else None
+    x, shift = node.operands[0], _scalar(node.operands[1])
+    peak = _scalar(_operand(shift, "stop_gradient") or shift)
+    if peak.op == "select_n" and _operand(peak.operands[0], "is_finite") is peak.operands[2]:
+        peak = peak.operands[2]
+    peak = _scalar(_beside(peak, "max", -math.inf) or peak)
+    is_peak = _operand(peak, "reduce_max") is x and set(shift.shape) <= {1}
+    return shift if is_peak and x.shape == node.shape else None
 
 
 def _exponents(node: Node) -> Node | None:
@@ -140,18 +148,25 @@ def _square(x: Node) -> Node:
 
 
 def _work_in_logs(node: Node) -> Node | None:
-    if node.op == "log1p" and (logarithm := _logarithm(node.operands[0])):
-        return _while_positive(_softplus(logarithm), expand(lambda x: 1 + x, *node.operands))
-    if node.op == "log" and (logarithm := _log_of_product(node.operands[0])):
-        return _while_positive(logarithm, node.operands[0])
-    if node.op == "div" and node.operands[1].op == "exp":
+    if node.op in ("log", "log1p"):
+        (x,) = node.operands
+        x = expand(lambda x: 1 + x, x) if node.op == "log1p" else x
+        logarithm = _log_of_product(x)
+        return _while_positive(logarithm, x) if logarithm else None
+    if node.op == "div" and _is_exponential(node.operands[1]):
         numerator, denominator = node.operands
-        quotient = expand(lambda a, x: a * jnp.exp(-x), numerator, *denominator.operands)
-        return _while_positive(quotient, denominator)
-    if node.op in ("pow", "integer_pow", "sqrt") and node.operands[0].op == "exp":
-        if logarithm := _logarithm(node):
-            return _while_positive(expand(jnp.exp, logarithm), node.operands[0])
+        if logarithm := _logarithm(denominator):
+            quotient = expand(lambda a, x: a * jnp.exp(-x), numerator, logarithm)
+            return _while_positive(quotient, denominator)
+    if node.op in _POWERS and _is_exponential(node.operands[0]) and (logarithm := _logarithm(node)):
+        return _while_positive(expand(jnp.exp, logarithm), node.operands[0])
     return None
+
+
+def _is_exponential(x: Node) -> bool:
+    while inner := _operand(x, "while_positive", *_SELECTIONS):
+        x = inner
+    return x.op == "exp" and x.moves
 
 
 def _while_positive(node: Node, witness: Node) -> Node:
@@ -180,23 +195,21 @@ _LOG_OF_PAIR: dict[str, Callable[[Array, Array], Array]] = {
 def _logarithm(x: Node, depth: int = 6) -> Node | None:
     """log(x) with the exponentials cancelled, if the form of x shows it to be positive."""
     if x.number is not None:
-        return expand(jnp.log, x) if x.number > 0 else None
+        return constant(math.log(x.number), (), x.dtype) if x.number > 0 else None
     if x.op == "exp":
         return x.operands[0]
     if x.op == "logistic":
         return expand(operator.neg, _softplus(expand(operator.neg, *x.operands)))
     if x.op == "cosh":
         return Node("log_cosh", x.operands, x.shape, x.dtype, lambda x: jnp.log(jnp.cosh(x)))
-    if chance := _beside(x, "sub", 1) or _operand(_beside(x, "add", 1) or x, "neg"):
-        chance = _operand(chance, "while_positive") or chance
-        is_complement = chance.op == "logistic" and x.op != "neg"
-        return expand(operator.neg, _softplus(*chance.operands)) if is_complement else None
+    if (chance := _complemented(x)) and chance.op == "logistic":
+        return expand(operator.neg, _softplus(*chance.operands))
     if depth == 0 or not x.operands or not (log := _logarithm(x.operands[0], depth - 1)):
         return None
     if x.op in _LOG_OF_PAIR:
         other = _logarithm(x.operands[1], depth - 1)
         return expand(_LOG_OF_PAIR[x.op], log, other) if other else None
-    if x.op in (*_RESHAPES, "slice"):
+    if x.op in _SELECTIONS:
         return x.on(log)
     if x.op in ("abs", "while_positive"):
         return log
@@ -207,6 +220,12 @@ def _logarithm(x: Node, depth: int = 6) -> Node | None:
     if x.op in ("integer_pow", "sqrt"):
         return expand(lambda log: log * x.params.get("y", 0.5), log)
     return None
+
+
+def _complemented(x: Node) -> Node | None:
+    """The p in `1 - p` or `1 + -p`."""
+    p = _beside(x, "sub", 1) or ((added := _beside(x, "add", 1)) and _operand(added, "neg"))
+    return (_operand(p, "while_positive") or p) if p else None
 
 
 def _softplus(x: Node) -> Node:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,52 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
-from jax.scipy import special
 
+from fgb.bounds.definitions import LIBRARY_ATOMS, LIBRARY_DEFINITIONS, LONGEST_UNROLLED, definition
 from fgb.bounds.graph import Node, constant
 from fgb.bounds.library import bind, library_name
 
-LONGEST_SCAN = 32
-
-_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "remat2": "jaxpr", "checkpoint": "jaxpr"}
-_CUSTOM_CALLS = {"custom_jvp_call", "custom_vjp_call"}
+_CUSTOM_CALLS = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr", **_CUSTOM_CALLS}
 _COPIES = {"copy", "device_put", "name", "stage", "sharding_constraint", "optimization_barrier"}
-
-# Library functions that have a rule of their own, far tighter than their bodies would give.
-_LIBRARY_ATOMS: dict[str, Callable[..., Array]] = {
-    "logaddexp": jnp.logaddexp,
-    "log_ndtr": special.log_ndtr,
-    "ndtr": special.ndtr,
-}
-
-
-def _atan2(y: Array, x: Array) -> Array:
-    upright = jnp.sign(y) * (math.pi / 2) - jnp.arctan(x / y)
-    # On the cut the answer hangs on the sign of a zero; dividing by it withholds any claim.
-    return jnp.where(x > abs(y), jnp.arctan(y / x), upright)
-
-
-# Operations that are bounded through an equal expression in simpler ones.
-_DEFINITIONS: dict[str, Callable[..., Array]] = {
-    "atan2": _atan2,
-    "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
-    "cospi": lambda x: jnp.cos(math.pi * x),
-    "exp2": lambda x: jnp.exp(math.log(2) * x),
-    "exp2m1": lambda x: jnp.expm1(math.log(2) * x),
-    "fma": lambda a, b, c: a * b + c,
-    "fmuladd": lambda a, b, c: a * b + c,
-    "log2": lambda x: jnp.log(x) / math.log(2),
-    "log2p1": lambda x: jnp.log1p(x) / math.log(2),
-    "one_minus_square": lambda x: 1 - x**2,
-    "sinpi": lambda x: jnp.sin(math.pi * x),
-    "square": lambda x: x**2,
-}
-_LIBRARY_DEFINITIONS: dict[str, Callable[..., Array]] = {
-    "hypot": lambda a, b: jnp.sqrt(a**2 + b**2),
-    "log1mexp": lambda x: jnp.log(-jnp.expm1(-x)),
-    "logaddexp2": lambda a, b: jnp.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
-    "logit": lambda x: jnp.log(x) - jnp.log1p(-x),
-}
 
 
 def expand(function: Callable[..., Array], *operands: Node) -> Node:
@@ -98,34 +59,32 @@ class Inliner:
         if name in _COPIES:
             return operands
         if name in _CALLS:
-            return self._inline(params[_CALLS[name]], operands)
+            return self._enter(equation, operands)
         if name == "convert_element_type" and (same := _converted(operands[0], params)):
             return [same]
-        if name in _CUSTOM_CALLS:
-            return self._custom_call(equation, operands)
         if any(x.moves for x in operands):
-            if name in _DEFINITIONS:
-                return [expand(_DEFINITIONS[name], *operands)]
+            if equal := definition(equation):
+                return [expand(equal, *operands)]
             if name == "cond":
                 cases = [self._inline(branch, operands[1:]) for branch in params["branches"]]
                 return [_choice(operands[0], results) for results in zip(*cases, strict=True)]
             if name == "select_n" and operands[0].dtype != bool:
                 return [_choice(operands[0], operands[1:])]
-            if name == "scan" and 0 < params["length"] <= LONGEST_SCAN:
+            if name == "scan" and 0 < params["length"] <= LONGEST_UNROLLED:
                 return self._unroll(equation, operands)
         return [_result(equation, operands, index) for index in range(len(equation.outvars))]
 
-    def _custom_call(self, call: JaxprEqn, operands: list[Node]) -> list[Node]:
+    def _enter(self, call: JaxprEqn, operands: list[Node]) -> list[Node]:
         if any(x.moves for x in operands):
             name = library_name(call)
             if name is None:
-                self.met_custom_derivative = True
-            elif name in _LIBRARY_DEFINITIONS:
-                return [expand(_LIBRARY_DEFINITIONS[name], *operands)]
-            elif name in _LIBRARY_ATOMS:
+                self.met_custom_derivative |= call.primitive.name in _CUSTOM_CALLS
+            elif name in LIBRARY_DEFINITIONS and len(call.outvars) == 1:
+                return [expand(LIBRARY_DEFINITIONS[name], *operands)]
+            elif name in LIBRARY_ATOMS:
                 aval: Any = call.outvars[0].aval
-                return [Node(name, tuple(operands), aval.shape, aval.dtype, _LIBRARY_ATOMS[name])]
-        return self._inline(call.params["call_jaxpr"], operands)
+                return [Node(name, tuple(operands), aval.shape, aval.dtype, LIBRARY_ATOMS[name])]
+        return self._inline(call.params[_CALLS[call.primitive.name]], operands)
 
     def _unroll(self, scan: JaxprEqn, operands: list[Node]) -> list[Node]:
         body, length = scan.params["jaxpr"], scan.params["length"]
@@ -165,7 +124,7 @@ def _converted(x: Node, params: dict[str, Any]) -> Node | None:
 
 def _choice(index: Node, cases: Sequence[Node]) -> Node:
     """`cases[index]` as a chain of two-way selections."""
-    if index.op == "convert_element_type" and index.operands[0].dtype == bool:
+    if index.op == "convert_element_type" and index.operands[0].dtype == bool and cases[1:]:
         return expand(lax.select, index.operands[0], cases[1], cases[0])
 
     def chain(index: Array, *cases: Array) -> Array:
