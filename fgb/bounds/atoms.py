@@ -17,6 +17,9 @@ from fgb.bounds.intervals import EPSILON, Interval, hull, point, span, where
 Function = Callable[[Array], Array]
 Domain = Callable[[Interval], Array]
 
+# A derivative that underflows to zero can still matter: the chain rule may scale it by 1e300.
+_UNDERFLOW = Interval(-1e-300, 1e-300)
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -51,6 +54,10 @@ class Atom:
     second: Curve
     domain: Domain = Interval.is_finite
     chord: Callable[[Interval, Interval], Interval] | None = None
+
+    def derivatives(self, x: Interval) -> tuple[Interval, Interval]:
+        """The ranges of the first and second derivatives on `x`."""
+        return self.first.over(x) + _UNDERFLOW, self.second.over(x) + _UNDERFLOW
 
 
 def power(exponent: ArrayLike) -> Atom:

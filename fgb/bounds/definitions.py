@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
@@ -13,6 +13,8 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 from jax.scipy import special
 
+from fgb.bounds.library import bind
+
 LONGEST_UNROLLED = 32
 LONGEST_SORTED = 8
 
@@ -20,19 +22,37 @@ Definition = Callable[..., Array]
 Params = Mapping[str, Any]
 
 
-def definition(equation: JaxprEqn) -> Definition | None:
-    """An equal function of the equation's operands, if there is one."""
+def definition(equation: JaxprEqn, moves: Sequence[bool]) -> Definition | None:
+    """An equal function of the equation's operands, given which of them depend on the score."""
     name = equation.primitive.name
-    if name in _ALONG_AN_AXIS and len(equation.invars) == 1:
-        aval: Any = equation.invars[0].aval
-        if 0 < aval.size <= (LONGEST_SORTED if name == "sort" else LONGEST_UNROLLED):
-            return partial(_ALONG_AN_AXIS[name], params=equation.params)
+    avals: list[Any] = [x.aval for x in equation.invars]
+    if name in ("gather", "dynamic_slice") and sum(moves[1:]) == 1:
+        place, length = moves.index(True, 1), max(avals[0].shape)
+        if avals[place].size == 1 and length <= LONGEST_UNROLLED:
+            return partial(_look_up, equation, place, length)
+    longest = LONGEST_SORTED if name == "sort" else LONGEST_UNROLLED
+    if name in _ALONG_AN_AXIS and len(avals) == 1 and 0 < avals[0].size <= longest:
+        return partial(_ALONG_AN_AXIS[name], params=equation.params)
     return _ENTRYWISE.get(name)
 
 
+def _look_up(equation: JaxprEqn, place: int, length: int, *operands: Array) -> Array:
+    """Try every value of one index, and one beyond each end for all that are out of range."""
+    index = operands[place]
+
+    def at(position: int) -> Array:
+        fixed = jnp.full_like(index, position)
+        return bind(equation, *operands[:place], fixed, *operands[place + 1 :])[0]
+
+    result = at(-1)
+    for position in range(length + 1):
+        result = jnp.where(index.reshape(()) >= position, at(position), result)
+    return result
+
+
 def _atan2(y: Array, x: Array) -> Array:
-    # The half-angle formula. Its pole lies on the cut, where the sign of a zero decides.
-    return 2 * jnp.arctan(y / (jnp.sqrt(x**2 + y**2) + x))
+    # Each form divides by the larger argument, except near the cut, where no claim is wanted.
+    return jnp.where(x > abs(y), jnp.arctan(y / x), jnp.sign(y) * math.pi / 2 - jnp.arctan(x / y))
 
 
 def _polynomial(x: Array, *coefficients: Array) -> Array:

@@ -56,6 +56,10 @@ class Enclosure(ABC):
         """`logsumexp` over `axes`, which are kept with length one."""
 
     @abstractmethod
+    def provided(self, condition: Array) -> Self:
+        """This enclosure where `condition` holds, and no claim elsewhere."""
+
+    @abstractmethod
     def stop_gradient(self) -> Self: ...
 
     @abstractmethod
@@ -78,10 +82,6 @@ class Enclosure(ABC):
 
     def __sub__(self, other: Self) -> Self:
         return self + -other
-
-    def provided(self, condition: Array) -> Self:
-        """This enclosure where `condition` holds, and no claim elsewhere."""
-        return self.map(lambda part: part if part is ZERO else part.provided(condition))
 
     def linear(self, function: Callable[..., Array], others: Sequence[Self] = ()) -> Self:
         """Apply a linear map with no negative coefficient, such as a sum or an indexing."""

@@ -45,8 +45,9 @@ class Node:
     def number(self) -> float | None:
         """Its value, if it is a scalar that is known while tracing."""
         value = self.params.get("value") if self.op == "constant" else None
-        is_known = isinstance(value, np.ndarray) and value.shape == ()
-        return float(value) if is_known and value.dtype.kind in "biuf" else None
+        if isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "biuf":
+            return float(value)
+        return None
 
     def on(self, *operands: Node) -> Node:
         """The same operation on other operands of the same shapes."""

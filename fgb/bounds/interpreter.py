@@ -14,7 +14,7 @@ from jax import Array, lax
 from fgb.bounds.atoms import ATOMS, power
 from fgb.bounds.enclosure import Enclosure
 from fgb.bounds.graph import Node, UnsupportedPrimitive, in_order
-from fgb.bounds.intervals import UNKNOWN, Interval, endwise, point
+from fgb.bounds.intervals import UNKNOWN, Interval, endwise, point, where
 from fgb.bounds.stairs import POSITIVE, STAIRS, rounding
 
 E = TypeVar("E", bound=Enclosure)
@@ -158,7 +158,11 @@ def _atom(node: Node, x: E) -> E:
 
 @rule("logaddexp")
 def _logaddexp(node: Node, a: E, b: E) -> E:
-    if not node.operands[0].moves:
+    if all(x.moves for x in node.operands):
+        # Expand about the larger, or its derivative would be lost in subtracting the other's.
+        swap = partial(where, jnp.greater(a.value.low, b.value.low))
+        a, b = b.map(swap, a), a.map(swap, b)
+    elif node.operands[1].moves:
         a, b = b, a
     # The sum has the right derivatives, but as a value it cancels when `b` is far below `a`.
     result = b + (a - b).apply(ATOMS["softplus"])
@@ -327,7 +331,9 @@ def _dot(node: Node, a: E, b: E) -> E:
     n_batch, n_before_b = len(batch_a), len(left.shape) - len(summed_a)
     a = aligned(a, left, batch_a, summed_a, range(n_before_b, len(node.shape)))
     b = aligned(b, right, batch_b, summed_b, range(n_batch, n_before_b))
-    return (a * b).linear(lambda end: end.reshape(*node.shape, -1).sum(-1))
+    total = (a * b).linear(lambda end: end.reshape(*node.shape, -1).sum(-1))
+    # XLA drops a NaN from a product with a mask, as here, but not from the loss's own dot.
+    return total.provided(a.value.is_finite().all() & b.value.is_finite().all())
 
 
 @rule("reduce_max")

@@ -57,7 +57,7 @@ class Interval(NamedTuple):
 
     def __truediv__(self, other: Interval) -> Interval:
         quotient = span(*(jnp.divide(a, b) for a in _ends(self) for b in _ends(other)))
-        return quotient if other.is_point else quotient.provided(other.excludes_zero())
+        return quotient.provided(other.excludes_zero())
 
     def __pow__(self, other: Interval) -> Interval:
         """Powers of a positive base."""

@@ -43,7 +43,7 @@ class Jet(Enclosure):
         )
 
     def apply(self, atom: Atom) -> Jet:
-        slope, bend = atom.first.over(self.value), atom.second.over(self.value)
+        slope, bend = atom.derivatives(self.value)
         second = slope * self.second + bend * self.first.squared()
         jet = Jet(atom.value.over(self.value), slope * self.first, second)
         return jet.provided(atom.domain(self.value))
@@ -82,6 +82,10 @@ class Jet(Enclosure):
             softmax.mean(weight, self.second, axes) + softmax.variance(weight, self.first, axes),
         )
 
+    def provided(self, condition: Array) -> Jet:
+        flat = self._flat_where(condition)
+        return Jet(self.value.provided(condition), self.first + flat, self.second + flat)
+
     def stop_gradient(self) -> Jet:
         """No claim on the derivatives, because `jax.grad` no longer reports the true ones."""
         return self if self.first is ZERO else Jet(self.value, UNKNOWN, UNKNOWN)
@@ -90,5 +94,5 @@ class Jet(Enclosure):
         return replace(self, value=formula(*(operand.value for operand in operands)))
 
     def _flat_where(self, settled: Array) -> Interval:
-        """The derivative of a choice made from this quantity."""
+        """A derivative of zero, unknown where not `settled` if this depends on the score."""
         return ZERO if self.first is ZERO else ZERO.provided(settled)

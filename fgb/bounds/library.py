@@ -56,11 +56,16 @@ def bind(equation: JaxprEqn, *arrays: Any) -> list[jax.Array]:
     return list(result) if primitive.multiple_results else [result]
 
 
+def opened(body: Any) -> Any:
+    """The jaxpr of a call, which only some JAX versions and some calls wrap with its constants."""
+    return getattr(body, "jaxpr", body)
+
+
 def _name(equation: JaxprEqn) -> str:
     if equation.primitive.name == "jit":
         return equation.params["name"].lstrip("_")
     if equation.primitive.name == "custom_jvp_call":
-        return equation.params["call_jaxpr"].jaxpr.debug_info.func_name.lstrip("_")
+        return opened(equation.params["call_jaxpr"]).debug_info.func_name.lstrip("_")
     return ""
 
 
@@ -72,16 +77,16 @@ def _known_fingerprints(name: str, signature: Signature) -> frozenset[str]:
             traced = jax.make_jaxpr(reference)(*signature)
         except (TypeError, ValueError):  # JAX's function does not take such arguments
             continue
-        found |= {_fingerprint(call, signature) for call in _calls_of(name, traced.jaxpr)}
+        found |= {_fingerprint(call, signature) for call in _calls_of(name, traced)}
     return frozenset(found - {""})
 
 
-def _calls_of(name: str, jaxpr: Any) -> Iterator[JaxprEqn]:
-    for equation in jaxpr.eqns:
+def _calls_of(name: str, body: Any) -> Iterator[JaxprEqn]:
+    for equation in opened(body).eqns:
         if _name(equation) == name:
             yield equation
         for inner in jaxprs_in_params(equation.params):
-            yield from _calls_of(name, getattr(inner, "jaxpr", inner))
+            yield from _calls_of(name, inner)
 
 
 def _fingerprint(call: JaxprEqn, signature: Signature) -> str:

@@ -43,7 +43,7 @@ def hessian_range(
         direction = jnp.broadcast_to(jnp.asarray(direction, float), shape)
     inliner = Inliner()
     root, inputs = _trace(inliner, loss, label, Jet(box, point(direction), ZERO))
-    everything = Interval(jnp.asarray(-jnp.inf), jnp.asarray(jnp.inf))
+    everything = Interval(jnp.asarray(-jnp.inf, float), jnp.asarray(jnp.inf, float))
     if inliner.met_custom_derivative:
         return everything
     hessian = interpret(rewrites.simplify(root), Jet, inputs).second
@@ -60,7 +60,9 @@ def change_bound(loss: RowLoss, label: Any, score: ArrayLike, move: ArrayLike) -
     Raises `UnsupportedPrimitive` while tracing if the score meets an operation with no rule.
     """
     start, step = jnp.broadcast_arrays(jnp.asarray(score, float), jnp.asarray(move, float))
-    line = Slope(span(start, start + step), point(start), point(step))
+    # Bound the step that is really taken: a large score absorbs some or all of a small move.
+    end = start + step
+    line = Slope(span(start, end), point(start), point(end - start))
     root, inputs = _trace(Inliner(), loss, label, line)
     path = interpret(rewrites.confine_branches(rewrites.simplify(root)), Slope, inputs)
     # Chords are steep just after an early jump, where the range of values still says something.
@@ -74,16 +76,19 @@ def _trace(
     inliner: Inliner, loss: RowLoss, label: Any, score: E
 ) -> tuple[Node, dict[Node, E | Array]]:
     """The graph of the loss, and what each of its inputs stands for."""
-    is_range = isinstance(label, Interval)
-    lows, structure = jax.tree.flatten(label.low if is_range else label)
-    highs = jax.tree.leaves(label.high) if is_range else lows
+    if isinstance(label, Interval):
+        label = jax.tree.map(Interval, *label)
+    leaves, structure = jax.tree.flatten(label, is_leaf=lambda x: isinstance(x, Interval))
     inputs: dict[Node, E | Array] = {_input("score", score.value.low): score}
-    for low, high in zip(lows, highs, strict=True):
-        ends = Interval(jnp.asarray(low, float), jnp.asarray(high, float))
-        inputs[_input("label", low)] = score.constant(ends) if is_range else jnp.asarray(low)
+    for leaf in leaves:
+        if isinstance(leaf, Interval):
+            ends = leaf.map(lambda end: jnp.asarray(end, float))
+            inputs[_input("label", leaf.low)] = score.constant(ends)
+        else:
+            inputs[_input("label", leaf)] = jnp.asarray(leaf)
 
-    def flat_loss(z: Array, *leaves: Array) -> Array:
-        return jnp.reshape(loss(jax.tree.unflatten(structure, leaves), z), ())
+    def flat_loss(z: Array, *arrays: Array) -> Array:
+        return jnp.reshape(loss(jax.tree.unflatten(structure, arrays), z), ())
 
     return inliner.call(flat_loss, *inputs), inputs
 

@@ -21,7 +21,7 @@ from fgb.bounds.stairs import Stairs
 @final
 @dataclass(frozen=True)
 class Slope(Enclosure):
-    """For every t in (0, 1], u(t) lies in `value` and (u(t) - u(0)) / t lies in `chord`.
+    """For every t in [0, 1], u(t) lies in `value` and u(t) - u(0) lies in t * `chord`.
 
     `start` is the single point u(0). Nothing here needs u to be smooth or even continuous.
     """
@@ -42,11 +42,9 @@ class Slope(Enclosure):
 
     def apply(self, atom: Atom) -> Slope:
         # By the mean value theorem, a chord of the atom equals its derivative somewhere between.
-        gain = atom.chord(self.start, self.value) if atom.chord else atom.first.over(self.value)
-        defined = atom.domain(self.value)
-        value, chord = atom.value.over(self.value), gain * self.chord
-        chord = chord if chord is ZERO else chord.provided(defined)
-        return Slope(value.provided(defined), atom.value.over(self.start), chord)
+        gain = atom.chord(self.start, self.value) if atom.chord else atom.derivatives(self.value)[0]
+        path = Slope(atom.value.over(self.value), atom.value.over(self.start), gain * self.chord)
+        return path.provided(atom.domain(self.value))
 
     def climb(self, stairs: Stairs) -> Slope:
         value, start = self.value.map(stairs.at), self.start.map(stairs.at)
@@ -96,6 +94,10 @@ class Slope(Enclosure):
 
         chord = softmax.mean(softmax.weights(self.value, axes), self.chord, axes)
         return Slope(self.value.map(total), self.start.map(total), chord)
+
+    def provided(self, condition: Array) -> Slope:
+        chord = ZERO if self.chord is ZERO else self.chord.provided(condition)
+        return Slope(self.value.provided(condition), self.start, chord)
 
     def stop_gradient(self) -> Slope:
         return self

@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from fgb.bounds.definitions import LIBRARY_ATOMS, LIBRARY_DEFINITIONS, LONGEST_UNROLLED, definition
 from fgb.bounds.graph import Node, constant
-from fgb.bounds.library import bind, library_name
+from fgb.bounds.library import bind, library_name, opened
 
 _CUSTOM_CALLS = {"custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr", **_CUSTOM_CALLS}
@@ -39,8 +39,7 @@ class Inliner:
         return result
 
     def _inline(self, body: Any, operands: Sequence[Node]) -> list[Node]:
-        # Some calls hold a closed jaxpr and some an open one, in JAX versions that have both.
-        jaxpr, consts = getattr(body, "jaxpr", body), getattr(body, "consts", ())
+        jaxpr, consts = opened(body), getattr(body, "consts", ())
         nodes = dict(zip(jaxpr.invars, operands, strict=True))
         for variable, value in zip(jaxpr.constvars, consts, strict=True):
             nodes[variable] = constant(value, variable.aval.shape, variable.aval.dtype)
@@ -63,7 +62,7 @@ class Inliner:
         if name == "convert_element_type" and (same := _converted(operands[0], params)):
             return [same]
         if any(x.moves for x in operands):
-            if equal := definition(equation):
+            if equal := definition(equation, [x.moves for x in operands]):
                 return [expand(equal, *operands)]
             if name == "cond":
                 cases = [self._inline(branch, operands[1:]) for branch in params["branches"]]
@@ -90,8 +89,8 @@ class Inliner:
         body, length = scan.params["jaxpr"], scan.params["length"]
         # How the operands divide is read from their ranks: the parameters that say so vary with
         # the JAX version. What is scanned over or stacked has one more axis outside the body.
-        n_whole = _count_same_rank(scan.invars, body.jaxpr.invars)
-        n_carried = _count_same_rank(scan.outvars, body.jaxpr.outvars)
+        n_whole = _count_same_rank(scan.invars, opened(body).invars)
+        n_carried = _count_same_rank(scan.outvars, opened(body).outvars)
         shared, carried = operands[: n_whole - n_carried], operands[n_whole - n_carried : n_whole]
         outputs: dict[int, list[Node]] = {}
         for step in range(length)[:: -1 if scan.params["reverse"] else 1]:
