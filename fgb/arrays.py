@@ -1,0 +1,25 @@
+"""Array types, and the floating-point setting that fgb computes under."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""A NumPy array on the host; a JAX array or tracer under `jit`."""
+
+Floats: TypeAlias = NDArray[np.float64]
+
+
+@contextmanager
+def float64() -> Iterator[None]:
+    """Compute in float64 on this thread, with NaN and infinity as ordinary values.
+
+    JAX's global configuration is left alone. Only NumPy arrays should leave the block.
+    """
+    import jax  # Predicting with trees must not start JAX.
+
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        yield

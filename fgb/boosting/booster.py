@@ -1,0 +1,193 @@
+"""The boosting loop in the open."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, get_args
+
+import jax
+import numpy as np
+
+from fgb.arrays import Array, Floats, float64
+from fgb.boosting.drivers import loop_rounds, scan_rounds
+from fgb.boosting.history import Report, tabulate
+from fgb.boosting.metric import DirectionName, initial_metric, linearise
+from fgb.boosting.round import Carry, HeldOut, Method, Problem
+from fgb.cpu.threads import count_threads
+from fgb.data import Dataset, read_datasets
+from fgb.learners import Learner, Trees
+from fgb.losses import LossLike, as_loss
+from fgb.losses.checks import checked_start, unsupported_operation
+from fgb.losses.objective import Objective
+from fgb.losses.tracing import trace
+from fgb.model.additive import Model
+from fgb.model.links import NamedLink
+from fgb.rows import HostRows
+from fgb.settings import require_integer, require_number
+from fgb.steps import Certified, StepRule
+
+Schedule = Callable[[int], Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class State:
+    """A fit after some rounds. Stepping from it leaves it as it is."""
+
+    model: Model
+    initial_risk: float
+    reports: tuple[Report, ...]
+    problem: Problem
+    carry: Carry
+
+    @property
+    def scores(self) -> Floats:
+        """The raw scores of the training rows that have weight."""
+        return np.array(self.carry.point.scores)
+
+    @property
+    def risk(self) -> float:
+        return float(self.carry.point.risk)
+
+    @property
+    def history(self) -> dict[str, Array]:
+        return tabulate(self.reports)
+
+    def __repr__(self) -> str:
+        return f"State(rounds={len(self.reports)}, risk={self.risk:.6g})"
+
+
+class Booster:
+    """Boosting, one round at a time.
+
+        booster = Booster(loss, learning_rate=0.1)
+        state = booster.init(X, y)
+        state, report = booster.step(state)
+        state.model.predict(X)
+
+    Args:
+        loss: A JAX function `loss(y, z)` of one row, a `Loss`, or the name of a built-in.
+        learner: Fits the residuals. `None` is `learners.Trees()`.
+        step: Chooses and proves each step. `None` is `steps.Certified()`.
+        direction: How the learner weighs rows: by the Hessian ("newton"), equally ("gradient"),
+            or by the Hessian while that works and by secants when it does not ("auto").
+        learning_rate: A number, or a function of the round, counted from 0.
+        n_jobs: The number of threads. `None` is all cores. It does not change the result.
+        random_state: An integer seed. `None` is 0, so fits are reproducible by default.
+    """
+
+    def __init__(
+        self,
+        loss: LossLike,
+        *,
+        learner: Learner | None = None,
+        step: StepRule | None = None,
+        direction: DirectionName = "auto",
+        learning_rate: float | Schedule = 0.1,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+    ) -> None:
+        learner = Trees() if learner is None else learner
+        rule = Certified() if step is None else step
+        for name, value, protocol, example in (
+            ("learner", learner, Learner, "fgb.learners.Trees()"),
+            ("step", rule, StepRule, "fgb.steps.Certified()"),
+        ):
+            if isinstance(value, type) or not isinstance(value, protocol):
+                raise TypeError(f"`{name}` must be an object like `{example}`, not {value!r}.")
+        if direction not in get_args(DirectionName):
+            raise ValueError(
+                f"`direction` must be in {get_args(DirectionName)}, not {direction!r}."
+            )
+        if random_state is not None:
+            require_integer("random_state", random_state, 0)
+        self.loss = as_loss(loss)
+        self.method = Method(learner, rule, direction)
+        self.learning_rate = learning_rate
+        self.threads = count_threads(n_jobs)
+        self.seed = int(random_state or 0)
+        self.rate_at(0)
+
+    def init(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> State:
+        """Check the data and the loss, prepare the learner, and fit the constant model."""
+        return self.start(*read_datasets(X, y, sample_weight, X_val, y_val, sample_weight_val))
+
+    def step(self, state: State) -> tuple[State, Report]:
+        """One more round."""
+        state = self.run(state, 1)
+        return state, state.reports[-1]
+
+    def run(self, state: State, n_rounds: int) -> State:
+        """`n_rounds` more rounds."""
+        require_integer("n_rounds", n_rounds, 0)
+        point = state.carry.point
+        with float64():
+            point = point._replace(residual=point.residual.copy(), weight=point.weight.copy())
+        return self.advance(replace(state, carry=state.carry._replace(point=point)), n_rounds)
+
+    def start(self, data: Dataset, held_out: Dataset | None = None, quiet: bool = False) -> State:
+        """`init`, for data that has been read."""
+        rows, direction = HostRows(self.threads), self.method.direction
+        with float64():
+            loss = trace(self.loss)
+            objective = Objective.of(loss, data.labels, data.weights)
+            start = checked_start(objective, rows, data.origin)
+            if not quiet and (operation := unsupported_operation(loss)):
+                warnings.warn(
+                    f"fgb has no bound for the operation `{operation}` in the loss "
+                    f'`{self.loss.name}`. Steps will be checked by "evaluation" only.',
+                    stacklevel=2,
+                )
+            encoder, features = self.method.learner.prepare(data.table, data.weights, self.threads)
+            metric = initial_metric(objective, rows, start, direction)
+            constants = (np.broadcast_to(c, data.labels.shape) for c in (start, 0.0))
+            point, metric = linearise(rows, objective, metric, direction, *constants)
+            problem, carry = Problem(objective, features, None), Carry(point, metric, None)
+            if held_out is not None:
+                objective = Objective.of(loss, held_out.labels, held_out.weights)
+                problem = problem._replace(
+                    held_out=HeldOut(objective, encoder(held_out.table.values))
+                )
+                carry = carry._replace(held_out_scores=np.full(len(held_out.labels), start))
+            if self.method.learner.traceable:
+                problem = jax.device_put(problem)
+        model = Model(data.schema, encoder, start, self.loss.link or NamedLink("identity"))
+        return State(model, float(point.risk), (), problem, carry)
+
+    def check(self, data: Dataset) -> None:
+        """Raise the errors that `start` would raise about the loss."""
+        with float64():
+            objective = Objective.of(trace(self.loss), data.labels, data.weights)
+            checked_start(objective, HostRows(self.threads), data.origin)
+
+    def advance(self, state: State, n_rounds: int) -> State:
+        """`run`, reusing the memory of `state`, from which no other round may then start."""
+        rounds = range(len(state.reports), len(state.reports) + n_rounds)
+        rates = np.array([self.rate_at(k) for k in rounds])
+        seeds = np.array([(self.seed * 1_000_003 + k) * 2 % 2**31 for k in rounds], np.int64)
+        arguments = self.method, state.problem, state.carry, rates, seeds
+        with float64():
+            if self.method.learner.traceable:
+                carry, outcomes = scan_rounds(*arguments)
+            else:
+                carry, outcomes = loop_rounds(*arguments, self.threads)
+        terms = (*state.model.terms, *(outcome.term for outcome in outcomes))
+        reports = (*state.reports, *map(Report.of, outcomes))
+        model = replace(state.model, terms=terms)
+        return State(model, state.initial_risk, reports, state.problem, carry)
+
+    def rate_at(self, round_number: int) -> float:
+        if not callable(self.learning_rate):
+            require_number("learning_rate", self.learning_rate)
+            return float(self.learning_rate)
+        rate = float(self.learning_rate(round_number))
+        require_number(f"learning_rate({round_number})", rate, allow_zero=True)
+        return rate

@@ -1,0 +1,65 @@
+"""How fgb compiles with Numba, and the few machine instructions that Numba has no name for."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that releases the GIL and allocates nothing.
+
+    Without Numba's runtime a slice is free; with it, every slice updates a reference count that
+    all threads share.
+    """
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False}
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:  # No directory is writable.
+        return njit(**options)(function)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    return builder.gep(array.data, [index])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        int32 = ir.IntType(32)
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        prototype = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        read, keep_in_all_caches, data = int32(0), int32(3), int32(1)
+        builder.call(function, [address, read, keep_in_all_caches, data])
+
+    return types.void(array, index), generate
+
+
+@intrinsic
+def atomic_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
+    """Add to `array[index]`, an int64, and return what it held."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args)
+        return builder.atomic_rmw("add", address, args[2], "acq_rel")
+
+    return types.int64(array, index, types.int64), generate
+
+
+@intrinsic
+def atomic_load(_: Any, array: Any, index: Any) -> Any:
+    """Read `array[index]`, an int64, and see all that its last writer wrote before it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args)
+        return builder.load_atomic(address, "acquire", 8, typ=ir.IntType(64))
+
+    return types.int64(array, index), generate

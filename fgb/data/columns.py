@@ -1,0 +1,182 @@
+"""Read any supported container as columns of two kinds, numbers and levels."""
+
+import datetime
+import sys
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from fgb.arrays import Array
+
+
+class Numbers(NamedTuple):
+    values: Array  # NaN where missing
+    is_time: bool = False  # dates and durations, in microseconds
+
+
+class Levels(NamedTuple):
+    codes: Array  # positions in `levels`; -1 where missing
+    levels: list[Hashable]
+    declared: bool = False  # the column's type says that it is categorical
+
+
+Column = Numbers | Levels
+
+
+class Source(NamedTuple):
+    """A user's features: a two-dimensional array or a frame."""
+
+    data: Any
+    names: tuple[Hashable, ...] | None  # `None` for an array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.data.shape
+
+    def take(self, rows: Array) -> "Source":
+        return Source(self.data[rows], self.names)
+
+    def as_floats(self) -> Array | None:
+        """The whole table, without a copy where possible, if it holds nothing but numbers."""
+        if self.names is None:
+            if self.data.dtype.kind not in "biuf":
+                return None
+            values = self.data
+        elif set(self.data.schema.dtypes()) in ({nw.Float32()}, {nw.Float64()}):
+            values = self.data.to_numpy()
+        else:
+            return None
+        if values.dtype.kind == "O":  # pandas' nullable floats
+            return None
+        fits_float32 = np.can_cast(values.dtype, np.float32)
+        return np.asarray(values, np.float32 if fits_float32 else np.float64)
+
+    def column(self, position: int) -> Column:
+        try:
+            if self.names is None:
+                return read_array(self.data[:, position])
+            return read_series(self.data.get_column(self.names[position]))
+        except TypeError as error:
+            raise TypeError(f"Cannot read {self.describe(position)}: {error}") from error
+
+    def describe(self, position: int) -> str:
+        return f"column {position if self.names is None else self.names[position]!r} of X"
+
+
+def open_source(X: Any) -> Source:
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
+        raise TypeError("X is a sparse matrix, which fgb does not take. Pass `X.toarray()`.")
+    if not isinstance(X, np.ndarray):
+        names = getattr(X, "column_names", None) if nw.dependencies.is_pyarrow_table(X) else None
+        if nw.dependencies.is_pandas_like_dataframe(X):
+            names = X.columns
+        if repeated := [
+            name for name, n in Counter([] if names is None else names).items() if n > 1
+        ]:
+            raise ValueError(f"X has duplicate column names: {repeated}. Rename or drop them.")
+        frame = nw.from_native(X, pass_through=True)
+        if isinstance(frame, nw.LazyFrame):
+            raise TypeError("X is a lazy frame. Collect it first.")
+        if isinstance(frame, nw.DataFrame):
+            return Source(frame, tuple(frame.columns))
+    array = as_array(X)
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must have two dimensions, rows and features, but its shape is {array.shape}. "
+            "Reshape your data: `X.reshape(-1, 1)` for one feature, `X.reshape(1, -1)` for one row."
+        )
+    return Source(array, None)
+
+
+def as_array(data: Any) -> Array:
+    """`np.asarray`, except that masked entries become missing and numbers beside text stay numbers."""
+    if isinstance(data, np.ma.MaskedArray):
+        return data.astype(float if data.dtype.kind in "biuf" else object).filled(np.nan)
+    array = np.asarray(data)
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Pass the real and imaginary parts apart.")
+    if array.dtype.kind == "U" and not isinstance(data, np.ndarray):
+        return np.asarray(data, object)
+    return array
+
+
+def read_array(values: Array) -> Column:
+    if values.dtype.kind in "biuf":
+        return Numbers(values)
+    if values.dtype.kind in "mM":
+        microseconds = values.astype(f"{values.dtype.char}8[us]").astype(np.int64)
+        return Numbers(np.where(np.isnat(values), np.nan, microseconds), is_time=True)
+    positions: dict[Hashable, int] = {}
+    try:
+        codes = [
+            -1 if _is_missing(value) else positions.setdefault(value, len(positions))
+            for value in values.tolist()
+        ]
+    except TypeError as error:
+        raise TypeError(f"each argument must be a string or a number ({error}).") from error
+    return _interpret(Levels(np.array(codes, np.intp), list(positions)))
+
+
+def read_series(series: nw.Series[Any]) -> Column:
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        return Numbers(_read_numbers(series))
+    if dtype in (nw.Date, nw.Datetime, nw.Duration):
+        time = series.dt.total_microseconds() if dtype == nw.Duration else series.dt.timestamp("us")
+        return Numbers(read_series(time)[0], is_time=True)
+    if dtype.is_nested():
+        raise TypeError(f"its type is {dtype}, and a feature holds one value a row.")
+
+    declared = dtype in (nw.Categorical, nw.Enum)
+    if series.implementation.is_pandas_like():
+        codes, levels = series.to_native().factorize()
+        return _interpret(Levels(codes, levels.tolist(), declared))
+    if series.implementation.is_pyarrow():
+        # Chunks of a dictionary column may each have their own dictionary.
+        encoded = series.to_native().dictionary_encode().unify_dictionaries().combine_chunks()
+        codes = encoded.indices.cast("int64").fill_null(-1).to_numpy()
+        return _interpret(Levels(codes, encoded.dictionary.to_pylist(), declared))
+    if dtype != nw.String and not declared:
+        return read_array(np.array(series.to_list(), object))
+    text = series.cast(nw.String)
+    levels = text.drop_nulls().unique().to_list()
+    coded = text.replace_strict(levels, range(len(levels)), default=-1, return_dtype=nw.Int64)
+    return _interpret(Levels(coded.fill_null(-1).to_numpy(), levels, declared))
+
+
+def _read_numbers(series: nw.Series[Any]) -> Array:
+    """Integers and booleans keep their type unless some are missing."""
+    if series.dtype != nw.Decimal and (values := series.to_numpy()).dtype.kind in "biuf":
+        return values
+    if series.implementation.is_pandas_like():
+        return series.to_native().to_numpy(np.float64, na_value=np.nan)
+    return series.cast(nw.Float64).to_numpy()
+
+
+def _is_missing(value: Any) -> bool:
+    # pandas' NA equals nothing, not even itself, and refuses to be a truth value.
+    return value is None or not isinstance(equal := value == value, bool | np.bool_) or not equal
+
+
+def _interpret(column: Levels) -> Column:
+    """Python objects that are all numbers or all dates are no categories, unless declared so."""
+    is_text = [isinstance(level, str | bytes) for level in column.levels]
+    if column.declared or (is_text and all(is_text)):
+        return column
+    if any(is_text):
+        text, other = (column.levels[is_text.index(kind)] for kind in (True, False))
+        raise TypeError(
+            f"it mixes text, such as {text!r}, with other values, such as {other!r}. "
+            "Convert it to numbers, with NaN for missing values, or to strings."
+        )
+    return as_numbers(column)
+
+
+def as_numbers(column: Levels) -> Numbers:
+    levels: Sequence[Any] = column.levels
+    is_time = bool(levels) and all(isinstance(level, datetime.date) for level in levels)
+    values = read_array(np.array(levels, "M8[us]"))[0] if is_time else [float(v) for v in levels]
+    return Numbers(np.append(values, np.nan)[column.codes], is_time)

@@ -1,0 +1,6 @@
+"""The scikit-learn front. No numerics live here."""
+
+from fgb.estimators.classifier import FGBClassifier
+from fgb.estimators.regressor import FGBRegressor
+
+__all__ = ["FGBClassifier", "FGBRegressor"]

@@ -1,0 +1,65 @@
+"""Choose the bin edges."""
+
+import numpy as np
+
+from fgb.arrays import Array, Floats
+from fgb.cpu.threads import each, spans
+from fgb.data import Table
+from fgb.model.bins import N_CODES, Bins
+
+_SAMPLE_ROWS = 200_000
+
+
+def find_bins(table: Table, sample_weight: Floats | None, max_bins: int, threads: int) -> Bins:
+    """Bins of about equal weight; a bin for each of the commonest categories, and one for the rest."""
+    n_rows, n_features = table.values.shape
+    rows: slice | Array = slice(None)
+    if n_rows > _SAMPLE_ROWS:
+        # One row from each stretch, at random: a fixed stride could resonate with the data.
+        offsets = np.arange(_SAMPLE_ROWS) + np.random.default_rng(0).random(_SAMPLE_ROWS)
+        rows = (offsets * (n_rows / _SAMPLE_ROWS)).astype(np.intp)
+    weights = None if sample_weight is None else sample_weight[rows]
+    edges = np.full((n_features, N_CODES), np.inf)
+
+    def fill(features: slice) -> None:
+        for feature in range(features.start, features.stop):
+            if n_categories := table.n_categories[feature]:
+                own = np.arange(min(n_categories, N_CODES - 1) - 1) + 0.5
+            else:
+                own = _edges(*_distinct(table.values[:, feature][rows], weights), max_bins)
+            edges[feature, : len(own)] = own
+
+    each(fill, spans(n_features, 1), threads if n_rows > 10_000 else 1)
+    return Bins(edges)
+
+
+def _distinct(column: Array, weights: Floats | None) -> tuple[Array, Array]:
+    """The distinct values that are not missing, ascending, and the weight of each."""
+    if weights is None:
+        values, mass = np.unique(column, return_counts=True)
+    else:
+        values, inverse = np.unique(column, return_inverse=True)
+        mass = np.bincount(inverse, weights)
+    present = len(values) - int(np.isnan(values[-1]))
+    return values[:present], mass[:present]
+
+
+def _edges(values: Array, mass: Array, max_bins: int) -> Floats:
+    last = np.arange(len(values) - 1)  # The last value of each bin but the top one.
+    if len(values) > max_bins:
+        cumulative = np.cumsum(np.minimum(mass, _bin_mass(mass, max_bins)))
+        quantiles = np.arange(1, max_bins) * (cumulative[-1] / max_bins)
+        # The nudge keeps a quantile that falls exactly between two values from the rounding's whim.
+        last = np.unique(np.searchsorted(cumulative[:-2], quantiles * (1 - 1e-10)))
+    below, above = values[last].astype(np.float64), values[last + 1].astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        middle = below / 2 + above / 2
+    return np.where(middle < above, middle, below)  # Neighbouring floats and +inf have no middle.
+
+
+def _bin_mass(mass: Array, n_bins: int) -> float:
+    """The mass of a bin, given that a heavier value fills just one and leaves the rest to others."""
+    limit, n_heavy = mass.sum() / n_bins, 0
+    while n_heavy < (count := np.count_nonzero(mass > limit)) < n_bins:
+        limit, n_heavy = mass.sum(where=mass <= limit) / (n_bins - count), int(count)
+    return limit

@@ -1,0 +1,255 @@
+"""Grow one tree, level by level, on several threads that never return to Python.
+
+A level has three phases. Threads take tiles of features and build, subtract and score their
+histograms; one thread chooses the splits; threads take shards of rows and divide them.
+"""
+
+import numpy as np
+
+from fgb.arrays import Array
+from fgb.cpu.kernels import kernel
+from fgb.cpu.threads import take_task, task_of
+from fgb.learners.trees.histograms import build_histograms, divide_rows, subtract_histograms
+from fgb.learners.trees.rules import (
+    TIE,
+    Rules,
+    can_split,
+    is_coarse,
+    is_heavier,
+    penalty_in_units,
+    rounding_gain,
+    units,
+)
+from fgb.learners.trees.sampling import draw_chunk, round_again, round_chunk, total_chunk
+from fgb.learners.trees.splitting import best_gain, choose_cut
+from fgb.learners.trees.workspace import Features, Nodes, Sample, Scratch, Targets
+from fgb.model.trees import Tree
+
+# Numba compiles a callee again for each Python constant that is passed to it.
+ROOT, ONE = np.int64(0), np.int64(1)
+
+
+def count_phases(depth: int) -> int:
+    return 4 + 3 * depth
+
+
+def count_tasks(n_tiles: int, threads: int) -> int:
+    """A bound on the number of tasks in a phase."""
+    return n_tiles + 4 * threads
+
+
+@kernel
+def grow(
+    board: Array,
+    thread: int,
+    features: Features,
+    targets: Targets,
+    rules: Rules,
+    depth: int,
+    sample: Sample,
+    nodes: Nodes,
+    all_scratch: Scratch,
+    tree: Tree,
+) -> None:
+    """Write a tree's splits to `tree`, and their number to `nodes.progress`."""
+    drawn, gains, keys, rank, ranked = all_scratch
+    scratch = Scratch(drawn[thread], gains[thread], keys[thread], rank[thread], ranked[thread])
+    _start_tree(board, thread, features, targets, rules, sample, nodes, scratch)
+    threads, n_tiles = len(nodes.bounds), len(sample.words)
+    for level in range(depth):
+        phases, order = board[4 + 3 * level :], nodes.order[level % 2]
+        # If the tiles cannot be dealt evenly, each tile's leaves are cut into several tasks.
+        n_parts = 1 if level == 0 or n_tiles % threads == 0 else -(-4 * threads // n_tiles)
+        while take_task(phases[0], thread, n_tiles * n_parts):
+            tile, part = divmod(task_of(phases[0], thread), n_parts)
+            if level == 0:
+                build_histograms(features, sample, nodes, order, ROOT, tile)
+                _score(features, nodes, ROOT, tile, rules, scratch)
+            progress = nodes.progress[0]
+            for split in range(progress.level_start + part, progress.n_splits, n_parts):
+                _score_children(features, sample, nodes, order, tree, split, tile, rules, scratch)
+        while take_task(phases[1], thread, ONE):
+            _split_level(features, targets, sample, nodes, order, level, rules, scratch, tree)
+        n_shards = threads if level + 1 < depth else 0
+        while take_task(phases[2], thread, n_shards):
+            _divide_shard(features, sample, nodes, level, tree, task_of(phases[2], thread))
+
+
+@kernel
+def _start_tree(
+    phases: Array,
+    thread: int,
+    features: Features,
+    targets: Targets,
+    rules: Rules,
+    sample: Sample,
+    nodes: Nodes,
+    scratch: Scratch,
+) -> None:
+    """Find the units, round the sample in them, and list all its rows in the root."""
+    threads, n_chunks = len(nodes.bounds), len(sample.chunk_totals)
+    while take_task(phases[0], thread, threads):
+        task = task_of(phases[0], thread)
+        for chunk in range(task * n_chunks // threads, (task + 1) * n_chunks // threads):
+            total_chunk(targets, chunk, sample.chunk_totals[chunk])
+    while take_task(phases[1], thread, ONE):
+        _start_root(targets, rules, sample, nodes)
+    while take_task(phases[2], thread, threads):
+        task = task_of(phases[2], thread)
+        for chunk in range(task * n_chunks // threads, (task + 1) * n_chunks // threads):
+            if sample.expected_size:
+                draw_chunk(features, targets, chunk, nodes, rules, sample, scratch.drawn)
+            else:
+                round_chunk(targets, chunk, nodes.leaves[ROOT], rules, sample)
+    while take_task(phases[3], thread, threads):
+        _start_shard(sample, nodes, task_of(phases[3], thread))
+
+
+@kernel
+def _start_root(targets: Targets, rules: Rules, sample: Sample, nodes: Nodes) -> None:
+    progress, root = nodes.progress[0], nodes.leaves[0]
+    progress.level_start = progress.n_splits = sample.size[0] = root.slot = 0
+    progress.total_residual = progress.total_weight = 0.0
+    for totals in sample.chunk_totals:
+        progress.total_residual += totals[0]
+        progress.total_weight += totals[1]
+    root.residual_unit, root.weight_unit = units(
+        progress.total_residual, progress.total_weight, rules
+    )
+    _set_penalty(targets, nodes, root, rules)
+
+
+@kernel
+def _set_penalty(targets: Targets, nodes: Nodes, node: Array, rules: Rules) -> None:
+    mean_weight = nodes.progress[0].total_weight / len(targets.weight)
+    node.penalty = penalty_in_units(mean_weight, node.weight_unit, rules)
+
+
+@kernel
+def _start_shard(sample: Sample, nodes: Nodes, shard: int) -> None:
+    size, n_shards = min(sample.size[0], len(sample.packed)), len(nodes.bounds)
+    start, stop = shard * size // n_shards, (shard + 1) * size // n_shards
+    nodes.bounds[shard, 0, 0], nodes.bounds[shard, 0, 1] = start, stop
+    rows = nodes.order[0, start:stop]
+    for position in range(len(rows)):
+        rows[position] = start + position
+
+
+@kernel
+def _score(
+    features: Features, nodes: Nodes, leaf: int, tile: int, rules: Rules, scratch: Scratch
+) -> None:
+    for feature in range(features.tile_start[tile], features.tile_start[tile + 1]):
+        nodes.best_gains[feature, leaf] = best_gain(features, nodes, leaf, feature, rules, scratch)
+
+
+@kernel
+def _score_children(
+    features: Features,
+    sample: Sample,
+    nodes: Nodes,
+    order: Array,
+    tree: Tree,
+    split: int,
+    tile: int,
+    rules: Rules,
+    scratch: Scratch,
+) -> None:
+    """Build the smaller child's histograms; the larger child's are its parent's less those."""
+    small, large = np.int64(tree.leaf[split]), split + 1
+    if nodes.leaves[small].slot != split + 1:
+        small, large = large, small
+    if can_split(nodes.leaves[large].sums, rules):
+        build_histograms(features, sample, nodes, order, small, tile)
+        whole = nodes.histograms[nodes.leaves[large].slot]
+        subtract_histograms(features, whole, nodes.histograms[split + 1], tile)
+        _score(features, nodes, large, tile, rules, scratch)
+        if can_split(nodes.leaves[small].sums, rules):
+            _score(features, nodes, small, tile, rules, scratch)
+
+
+@kernel
+def _split_level(
+    features: Features,
+    targets: Targets,
+    sample: Sample,
+    nodes: Nodes,
+    order: Array,
+    level: int,
+    rules: Rules,
+    scratch: Scratch,
+    tree: Tree,
+) -> None:
+    """Split the leaves that the last level made: first those that stayed, then the new ones."""
+    progress = nodes.progress[0]
+    first, count = progress.level_start, progress.n_splits - progress.level_start
+    progress.level_start = progress.n_splits
+    for k in range(2 * count if level else 1):
+        leaf = 0 if level == 0 else tree.leaf[first + k] if k < count else first + k - count + 1
+        node = nodes.leaves[leaf]
+        if level == 0:
+            node.sums = nodes.histograms[0, 0, features.n_codes[0] - 1]
+        if not can_split(node.sums, rules):
+            continue
+        best = _largest(nodes.best_gains[:, leaf])
+        if is_coarse(node.sums, best, node.penalty, rules) and round_again(
+            targets, leaf, order, nodes, rules, sample
+        ):
+            _set_penalty(targets, nodes, node, rules)
+            for tile in range(len(sample.words)):
+                build_histograms(features, sample, nodes, order, leaf, tile)
+                _score(features, nodes, leaf, tile, rules, scratch)
+            node.sums = nodes.histograms[node.slot, 0, features.n_codes[0] - 1]
+            best = _largest(nodes.best_gains[:, leaf])
+        if best > rounding_gain(node.sums, node.penalty, rules):
+            _split_leaf(features, nodes, leaf, best, rules, scratch, tree)
+
+
+@kernel
+def _largest(gains: Array) -> float:
+    best = 0.0
+    for feature in range(len(gains)):
+        best = max(best, gains[feature])
+    return best
+
+
+@kernel
+def _split_leaf(
+    features: Features,
+    nodes: Nodes,
+    leaf: int,
+    best: float,
+    rules: Rules,
+    scratch: Scratch,
+    tree: Tree,
+) -> None:
+    split, feature = nodes.progress[0].n_splits, np.int64(0)
+    nodes.progress[0].n_splits += 1
+    while nodes.best_gains[feature, leaf] < TIE * best:
+        feature += 1
+    left = choose_cut(features, nodes, leaf, feature, TIE * best, rules, scratch, tree.moved[split])
+    node, new = nodes.leaves[leaf], nodes.leaves[split + 1]
+    tree.leaf[split], tree.feature[split] = leaf, feature
+    tree.gain[split] = best * node.residual_unit * (node.residual_unit / node.weight_unit)
+
+    new.residual_unit, new.weight_unit = node.residual_unit, node.weight_unit
+    new.penalty, new.slot = node.penalty, split + 1
+    if not is_heavier(left, node.sums, rules):  # The larger child inherits the histograms.
+        node.slot, new.slot = new.slot, node.slot
+    node.sums, new.sums = left, node.sums - left
+
+
+@kernel
+def _divide_shard(
+    features: Features, sample: Sample, nodes: Nodes, level: int, tree: Tree, shard: int
+) -> None:
+    bounds, progress = nodes.bounds[shard], nodes.progress[0]
+    for split in range(progress.level_start, progress.n_splits):
+        leaf, feature, tile = tree.leaf[split], tree.feature[split], 0
+        while features.tile_start[tile + 1] <= feature:
+            tile += 1
+        start, stop = bounds[leaf, 0], bounds[leaf, 1]
+        rows, out = nodes.order[level % 2, start:stop], nodes.order[1 - level % 2, start:stop]
+        byte = feature - features.tile_start[tile]
+        middle = start + divide_rows(sample.words[tile], byte, tree.moved[split], rows, out)
+        bounds[leaf, 1], bounds[split + 1, 0], bounds[split + 1, 1] = middle, middle, stop

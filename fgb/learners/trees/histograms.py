@@ -1,0 +1,70 @@
+"""The two loops in which growing a tree spends its time: summing by code, and dividing rows."""
+
+import numpy as np
+
+from fgb.arrays import Array
+from fgb.cpu.kernels import kernel, prefetch
+from fgb.learners.trees.workspace import STRIDE, Features, Nodes, Sample
+from fgb.model.trees import is_moved
+
+_AHEAD = 24  # rows between asking for a row's data and using it
+
+
+@kernel
+def build_histograms(
+    features: Features, sample: Sample, nodes: Nodes, order: Array, leaf: int, tile: int
+) -> None:
+    """Sum a leaf's rows into its cumulative histograms for one tile's features."""
+    first, last = features.tile_start[tile], features.tile_start[tile + 1]
+    histograms = nodes.histograms[nodes.leaves[leaf].slot]
+    for feature in range(first, last):
+        histograms[feature, : features.n_codes[feature]] = 0
+    for shard in range(len(nodes.bounds)):
+        rows = order[nodes.bounds[shard, leaf, 0] : nodes.bounds[shard, leaf, 1]]
+        _add_rows(sample.words[tile], sample.packed, rows, last - first, histograms[first])
+    for feature in range(first, last):
+        cells, total = histograms[feature], 0
+        for code in range(features.n_codes[feature]):
+            total += cells[code]
+            cells[code] = total
+
+
+@kernel
+def _add_rows(words: Array, packed: Array, rows: Array, width: int, cells: Array) -> None:
+    """`cells` runs on from the tile's first histogram into the others."""
+    last = len(rows) - 1
+    for position in range(len(rows)):
+        coming = rows[np.uint64(min(position + _AHEAD, last))]
+        prefetch(words, coming)
+        prefetch(packed, coming)
+        word, sums = words[rows[position]], packed[rows[position]]
+        for k in range(8):
+            if k == width:
+                break
+            cells[np.uint64(k * STRIDE) + (word >> np.uint64(8 * k) & np.uint64(255))] += sums
+
+
+@kernel
+def subtract_histograms(features: Features, whole: Array, part: Array, tile: int) -> None:
+    for feature in range(features.tile_start[tile], features.tile_start[tile + 1]):
+        cells, taken = whole[feature], part[feature]
+        for code in range(features.n_codes[feature]):
+            cells[code] -= taken[code]
+
+
+@kernel
+def divide_rows(words: Array, byte: int, moved: Array, rows: Array, out: Array) -> int:
+    """List the rows that stay at the front of `out` and the others at the back; count the first.
+
+    Each row is written to both ends and one end advances: there is no branch to mispredict.
+    """
+    front, back, shift = np.uint64(0), np.uint64(len(rows) - 1), np.uint64(8 * byte)
+    last = len(rows) - 1
+    for position in range(len(rows)):
+        prefetch(words, rows[np.uint64(min(position + 2 * _AHEAD, last))])
+        row = rows[position]
+        moves = np.uint64(is_moved(moved, np.uint8(words[row] >> shift)))
+        out[front] = out[back] = row
+        front += np.uint64(1) - moves
+        back -= moves
+    return int(front)

@@ -1,0 +1,87 @@
+"""Grow trees on the CPU."""
+
+import threading
+
+import numpy as np
+
+from fgb.arrays import Array
+from fgb.cpu.threads import together
+from fgb.learners.trees.growing import count_phases, count_tasks, grow
+from fgb.learners.trees.rules import Rules
+from fgb.learners.trees.sampling import fill_words
+from fgb.learners.trees.workspace import (
+    Features,
+    Targets,
+    allocate_nodes,
+    allocate_sample,
+    allocate_scratch,
+)
+from fgb.model.bins import N_CODES
+from fgb.model.trees import Tree
+
+_CELLS_PER_THREAD = 20_000  # rows times features; with fewer, waking a thread gains nothing
+
+
+class NumbaEngine:
+    """The binned training rows, and the memory that every tree of a fit is grown in."""
+
+    def __init__(
+        self,
+        codes: Array,
+        n_codes: Array,
+        categorical: Array,
+        *,
+        depth: int,
+        min_rows: int,
+        l2: float,
+        sample_size: int,
+        threads: int,
+    ) -> None:
+        n_features, n_rows = codes.shape
+        self._threads = max(min(threads, codes.size // _CELLS_PER_THREAD), 1)
+        self._depth = depth
+        self._features = Features(codes, n_codes, categorical, _tiles(n_features, self._threads))
+        self._sample = allocate_sample(self._features, sample_size if sample_size < n_rows else 0)
+        if not self._sample.expected_size:
+            fill_words(self._features, self._sample.origin, self._sample.words, 0)
+        capacity = len(self._sample.packed)
+        self.n_leaves = min(2**depth, max(capacity // min_rows, 1))
+        self._rules = Rules.for_rows(capacity, min_rows, l2)
+        self._nodes = allocate_nodes(n_features, capacity, depth, self.n_leaves, self._threads)
+        self._scratch = allocate_scratch(self._threads)
+        self._in_use = threading.Lock()
+
+    def grow(self, residual: Array, weight: Array, seed: int) -> tuple[Tree, Array]:
+        """A tree for these targets, and the leaf of each training row."""
+        room = self.n_leaves - 1
+        tree = Tree(
+            leaf=np.empty(room, np.int32),
+            feature=np.empty(room, np.int32),
+            moved=np.empty((room, N_CODES // 8), np.uint8),
+            gain=np.empty(room),
+        )
+        with self._in_use:
+            together(
+                grow,
+                self._threads,
+                count_phases(self._depth),
+                count_tasks(len(self._sample.words), self._threads),
+                self._features,
+                Targets(residual, weight, seed),
+                self._rules,
+                self._depth,
+                self._sample,
+                self._nodes,
+                self._scratch,
+                tree,
+            )
+            n_splits = self._nodes.progress["n_splits"][0]
+        tree = Tree(*(column[:n_splits].copy() for column in tree))
+        return tree, tree(self._features.codes, self._threads)
+
+
+def _tiles(n_features: int, threads: int) -> Array:
+    """Tiles of equal width, as many for each thread unless that makes them very narrow."""
+    fewest = -(-n_features // 8)
+    n_tiles = max(min(-(-fewest // threads) * threads, n_features // 3), fewest)
+    return np.arange(n_tiles + 1) * n_features // n_tiles

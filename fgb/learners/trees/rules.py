@@ -1,0 +1,135 @@
+"""The arithmetic that decides splits, free of loops and branches so that any engine can compile it.
+
+Splits are chosen from integer sums. A row's residual and weight are rounded at random to whole
+*units* and packed, with a count of one, into a single int64:
+
+    | residual, signed | weight | count |
+
+One addition then updates all three sums, and a node's sums less one child's are exactly the
+other child's, in any order of addition.
+"""
+
+from typing import NamedTuple, Self
+
+from numba.extending import register_jitable
+
+from fgb.arrays import Array
+
+TIE = 1 - 1e-5  # Gains this close to the best are ties. The first wins, whatever the rounding.
+FINER = 4.0  # A node is rounded again if its units can shrink by this factor.
+
+
+class Rules(NamedTuple):
+    count_bits: int
+    weight_bits: int
+    min_rows: int  # in a leaf
+    l2: float  # in units of the mean row's weight
+
+    @classmethod
+    def for_rows(cls, n_rows: int, min_rows: int, l2: float) -> Self:
+        count_bits = max(n_rows.bit_length(), 8)
+        return cls(count_bits, (64 - count_bits) // 2, min_rows, l2)
+
+
+@register_jitable
+def units(total_residual: Array, total_weight: Array, rules: Rules) -> tuple[Array, Array]:
+    """The units in which sums of at most these sizes fill half of their fields."""
+    residual_bits = 63 - rules.count_bits - rules.weight_bits
+    tiny = 1e-300  # Keeps zero totals from dividing by zero.
+    return (
+        total_residual / (1 << (residual_bits - 1)) + tiny,
+        total_weight / (1 << (rules.weight_bits - 1)) + tiny,
+    )
+
+
+@register_jitable
+def random_bits(row: Array, seed: Array) -> Array:
+    """32 bits that depend on the row and the seed alone; both are int64."""
+    bits = (row + seed * 0x1E3779B9) & 0xFFFFFFFF
+    bits = ((bits ^ (bits >> 16)) * 0x21F0AAAD) & 0xFFFFFFFF
+    bits = ((bits ^ (bits >> 15)) * 0x735A2D97) & 0xFFFFFFFF
+    return bits ^ (bits >> 15)
+
+
+@register_jitable
+def dither(row: Array, seed: Array) -> tuple[Array, Array]:
+    """Two uniform numbers in (0, 1). Adding one before rounding down leaves no bias."""
+    bits = random_bits(row, seed)
+    return ((bits >> 16) + 0.5) * 2.0**-16, ((bits & 0xFFFF) + 0.5) * 2.0**-16
+
+
+@register_jitable
+def pack(residual: Array, weight: Array, rules: Rules) -> Array:
+    return (((residual << rules.weight_bits) + weight) << rules.count_bits) + 1
+
+
+@register_jitable
+def count_of(sums: Array, rules: Rules) -> Array:
+    return sums & ((1 << rules.count_bits) - 1)
+
+
+@register_jitable
+def weight_of(sums: Array, rules: Rules) -> Array:
+    return (sums >> rules.count_bits) & ((1 << rules.weight_bits) - 1)
+
+
+@register_jitable
+def residual_of(sums: Array, rules: Rules) -> Array:
+    return sums >> (rules.count_bits + rules.weight_bits)
+
+
+@register_jitable
+def penalty_in_units(mean_weight: Array, weight_unit: Array, rules: Rules) -> Array:
+    """The ridge penalty, and half a unit for the weight that rounding may have lost."""
+    return rules.l2 * mean_weight / weight_unit + 0.5
+
+
+@register_jitable
+def gain(left: Array, node: Array, penalty: Array, rules: Rules) -> Array:
+    """The fall in penalised squared error when `left` splits off `node`; 0 if a leaf is too small."""
+    right = node - left
+    r_left, w_left = 1.0 * residual_of(left, rules), weight_of(left, rules) + penalty
+    r_right, w_right = 1.0 * residual_of(right, rules), weight_of(right, rules) + penalty
+    r_node, w_node = 1.0 * residual_of(node, rules), weight_of(node, rules) + penalty
+    children = (r_left * r_left * w_right + r_right * r_right * w_left) / (w_left * w_right)
+    allowed = (count_of(left, rules) >= rules.min_rows) & (count_of(right, rules) >= rules.min_rows)
+    return (children - r_node * r_node / w_node) * allowed
+
+
+@register_jitable
+def rounding_gain(node: Array, penalty: Array, rules: Rules) -> Array:
+    """A gain that rounding alone hardly ever reaches. A split must beat it."""
+    weight = weight_of(node, rules) + penalty
+    value = residual_of(node, rules) / weight
+    return 8 * (1 + value * value) * count_of(node, rules) / weight
+
+
+@register_jitable
+def is_coarse(node: Array, best_gain: Array, penalty: Array, rules: Rules) -> Array:
+    """Whether rounding may be hiding the node's best split, as it does beside a huge outlier."""
+    return (best_gain < 8 * rounding_gain(node, penalty, rules)) | (
+        4 * weight_of(node, rules) < count_of(node, rules)
+    )
+
+
+@register_jitable
+def can_split(node: Array, rules: Rules) -> Array:
+    return count_of(node, rules) >= 2 * rules.min_rows
+
+
+@register_jitable
+def is_rare(category: Array, rules: Rules) -> Array:
+    """Whether a category has too few rows in the node to be ranked; it goes with missing values."""
+    return 2 * count_of(category, rules) < rules.min_rows
+
+
+@register_jitable
+def category_key(category: Array, penalty: Array, rules: Rules) -> Array:
+    """Categories are ranked by this value, and then split like numbers."""
+    return residual_of(category, rules) / (weight_of(category, rules) + penalty)
+
+
+@register_jitable
+def is_heavier(child: Array, node: Array, rules: Rules) -> Array:
+    """Whether `child` holds most of the node's rows; values that the node never saw follow it."""
+    return 2 * count_of(child, rules) > count_of(node, rules)

@@ -1,0 +1,156 @@
+"""Round the rows that choose the splits to integers, drawing a sample first if they are many.
+
+A row is drawn with a probability that grows with its residual and its weight, and then counts for
+the inverse of that probability, so every sum is unbiased.
+"""
+
+import numpy as np
+
+from fgb.arrays import Array
+from fgb.cpu.kernels import atomic_add, kernel
+from fgb.learners.trees.rules import FINER, Rules, dither, pack, random_bits, units
+from fgb.learners.trees.workspace import CHUNK, Features, Nodes, Sample, Targets
+
+_WEIGHT_SHARE = 0.2  # of the sample is drawn for weight, the rest for the size of the residual
+
+
+@kernel
+def total_chunk(targets: Targets, chunk: int, out: Array) -> None:
+    """Sum one chunk's absolute residuals and its weights."""
+    rows = slice(chunk * CHUNK, (chunk + 1) * CHUNK)
+    out[0], out[1] = sum_of_sizes(targets.residual[rows]), sum_of_sizes(targets.weight[rows])
+
+
+@kernel
+def sum_of_sizes(values: Array) -> float:
+    a = b = c = d = 0.0  # Four sums keep the adder busy.
+    for k in range(len(values) // 4):
+        a += abs(values[4 * k])
+        b += abs(values[4 * k + 1])
+        c += abs(values[4 * k + 2])
+        d += abs(values[4 * k + 3])
+    for value in values[len(values) // 4 * 4 :]:
+        a += abs(value)
+    return (a + b) + (c + d)
+
+
+@kernel
+def fill_words(features: Features, rows: Array, words: Array, start: int) -> None:
+    """Copy the codes of `rows` into the sample's words, from position `start`."""
+    for tile in range(len(words)):
+        codes = features.codes[features.tile_start[tile] : features.tile_start[tile + 1]]
+        out = words[tile, start:]
+        for position in range(len(rows)):
+            row, word = rows[position], np.uint64(0)
+            for k in range(8):
+                if k == len(codes):
+                    break
+                word |= np.uint64(codes[k, row]) << np.uint64(8 * k)
+            out[position] = word
+
+
+@kernel
+def _rates(sample: Sample, progress: Array) -> tuple[float, float]:
+    """A row's chance of being drawn, per unit of its absolute residual and of its weight."""
+    return (
+        sample.expected_size * (1 - _WEIGHT_SHARE) / (progress.total_residual + 1e-290),
+        sample.expected_size * _WEIGHT_SHARE / (progress.total_weight + 1e-290),
+    )
+
+
+@kernel
+def _chance(residual: float, weight: float, rates: tuple[float, float]) -> float:
+    return abs(residual) * rates[0] + weight * rates[1]
+
+
+@kernel
+def _counted(
+    targets: Targets, row: int, is_drawn: bool, rates: tuple[float, float]
+) -> tuple[float, float]:
+    """A sampled row's residual and weight, scaled up to stand for the rows that were not drawn."""
+    residual, weight = targets.residual[row], targets.weight[row]
+    boost = 1 / min(_chance(residual, weight, rates), 1.0) if is_drawn else 1.0
+    return residual * boost, weight * boost
+
+
+@kernel
+def _round(residual: float, weight: float, row: int, seed: int, rules: Rules) -> int:
+    first, second = dither(np.int64(row), seed)
+    return pack(np.int64(np.floor(residual + first)), np.int64(weight + second), rules)
+
+
+@kernel
+def round_chunk(targets: Targets, chunk: int, root: Array, rules: Rules, sample: Sample) -> None:
+    """Put every row of a chunk in the sample."""
+    start, stop = chunk * CHUNK, (chunk + 1) * CHUNK
+    residual, weight = targets.residual[start:stop], targets.weight[start:stop]
+    per_residual, per_weight = 1 / root.residual_unit, 1 / root.weight_unit
+    packed = sample.packed[start:stop]
+    for k in range(len(packed)):
+        packed[k] = _round(
+            residual[k] * per_residual, weight[k] * per_weight, start + k, targets.seed, rules
+        )
+    atomic_add(sample.size, 0, len(packed))
+
+
+@kernel
+def draw_chunk(
+    features: Features,
+    targets: Targets,
+    chunk: int,
+    nodes: Nodes,
+    rules: Rules,
+    sample: Sample,
+    drawn: Array,
+) -> None:
+    """Append a draw from a chunk to the sample. Integer sums do not feel the order of arrival."""
+    start, stop = chunk * CHUNK, (chunk + 1) * CHUNK
+    residual, weight = targets.residual[start:stop], targets.weight[start:stop]
+    rates = _rates(sample, nodes.progress[0])
+    for k in range(len(residual)):
+        uniform = (random_bits(start + k, targets.seed + 1) + 0.5) * 2.0**-32
+        drawn[k] = uniform < _chance(residual[k], weight[k], rates)
+    count = np.uint64(0)
+    for k in range(len(residual)):
+        is_drawn = drawn[k]
+        drawn[count] = start + k
+        count += is_drawn
+
+    first = atomic_add(sample.size, 0, np.int64(count))
+    rows = drawn[: max(min(np.int64(count), len(sample.packed) - first), 0)]
+    fill_words(features, rows, sample.words, first)
+    origin, packed = sample.origin[first:], sample.packed[first:]
+    per_residual, per_weight = 1 / nodes.leaves[0].residual_unit, 1 / nodes.leaves[0].weight_unit
+    for k in range(len(rows)):
+        origin[k] = rows[k]
+    for k in range(len(rows)):
+        r, w = _counted(targets, rows[k], True, rates)
+        packed[k] = _round(r * per_residual, w * per_weight, rows[k], targets.seed, rules)
+
+
+@kernel
+def round_again(
+    targets: Targets, leaf: int, order: Array, nodes: Nodes, rules: Rules, sample: Sample
+) -> bool:
+    """Round a leaf's rows in units of their own, if those are much finer than the ones they have."""
+    node, is_drawn = nodes.leaves[leaf], sample.expected_size > 0
+    rates = _rates(sample, nodes.progress[0])
+    total_residual = total_weight = 0.0
+    for bounds in nodes.bounds[:, leaf]:
+        for position in order[bounds[0] : bounds[1]]:
+            r, w = _counted(targets, sample.origin[position], is_drawn, rates)
+            total_residual += abs(r)
+            total_weight += w
+    residual_unit, weight_unit = units(total_residual, total_weight, rules)
+    if FINER * residual_unit > node.residual_unit and FINER * weight_unit > node.weight_unit:
+        return False
+
+    node.residual_unit, node.weight_unit = residual_unit, weight_unit
+    for bounds in nodes.bounds[:, leaf]:
+        for position in order[bounds[0] : bounds[1]]:
+            row = sample.origin[position]
+            r, w = _counted(targets, row, is_drawn, rates)
+            sample.packed[position] = _round(
+                r / residual_unit, w / weight_unit, row, targets.seed, rules
+            )
+    return True

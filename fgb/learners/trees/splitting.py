@@ -1,0 +1,114 @@
+"""Find a leaf's best split in its histograms.
+
+Every feature is brought to one form: cumulative sums whose first entry holds the missing values.
+Cut `c` sends entries 1 to `c` to the left, and the missing values to either side.
+"""
+
+import numpy as np
+
+from fgb.arrays import Array
+from fgb.cpu.kernels import kernel
+from fgb.learners.trees.rules import (
+    Rules,
+    category_key,
+    count_of,
+    gain,
+    is_heavier,
+    is_rare,
+)
+from fgb.learners.trees.workspace import Features, Nodes, Scratch
+from fgb.model.bins import MISSING, N_CODES
+
+
+@kernel
+def best_gain(
+    features: Features, nodes: Nodes, leaf: int, feature: int, rules: Rules, scratch: Scratch
+) -> float:
+    """The gain of the leaf's best cut on one feature, or zero."""
+    gains = scratch.gains[: _score_cuts(features, nodes, leaf, feature, rules, scratch)[1]]
+    # Positive floats order as their bits do, and only the integer maximum vectorises.
+    best = np.int64(0)
+    for k in range(len(gains)):
+        best = max(best, np.float64(gains[k]).view(np.int64))
+    return np.int64(best).view(np.float64)
+
+
+@kernel
+def choose_cut(
+    features: Features,
+    nodes: Nodes,
+    leaf: int,
+    feature: int,
+    enough: float,
+    rules: Rules,
+    scratch: Scratch,
+    moved: Array,
+) -> int:
+    """Take the first cut that gains `enough`: write the codes that move; return the sums that stay."""
+    n_cuts, n_gains = _score_cuts(features, nodes, leaf, feature, rules, scratch)
+    histogram = nodes.histograms[nodes.leaves[leaf].slot, feature]
+    cumulative = scratch.ranked if features.categorical[feature] else histogram
+    gains = scratch.gains[:n_gains]
+    first = len(gains) - 1
+    for k in range(len(gains)):
+        first = min(first, k if gains[k] >= enough else len(gains))
+    missing_moves, cut = divmod(first, n_cuts)
+    left = cumulative[cut] - missing_moves * cumulative[MISSING]
+    if count_of(cumulative[MISSING], rules) == 0:
+        missing_moves = not is_heavier(left, cumulative[n_cuts], rules)
+
+    if features.categorical[feature]:
+        moved[:] = 0
+        for code in range(features.n_codes[feature]):
+            rank = scratch.rank[code]
+            moved[code >> 3] |= (missing_moves if rank == MISSING else rank > cut) << (code & 7)
+    else:
+        for byte in range(N_CODES // 8):
+            moved[byte] = 255 << min(max(cut + 1 - 8 * byte, 0), 8)
+        moved[0] |= missing_moves
+    return left
+
+
+@kernel
+def _score_cuts(
+    features: Features, nodes: Nodes, leaf: int, feature: int, rules: Rules, scratch: Scratch
+) -> tuple[int, int]:
+    """Write the gain of each cut to `scratch.gains`; return the numbers of cuts and of gains."""
+    penalty = nodes.leaves[leaf].penalty
+    cumulative = nodes.histograms[nodes.leaves[leaf].slot, feature, : features.n_codes[feature]]
+    if features.categorical[feature]:
+        cumulative = scratch.ranked[: _rank_categories(cumulative, penalty, rules, scratch) + 1]
+    n_cuts, missing, node = len(cumulative) - 1, cumulative[MISSING], cumulative[-1]
+    n_sides = 2 if missing != 0 else 1
+    for side in range(n_sides):
+        gains = scratch.gains[side * n_cuts :]
+        for cut in range(n_cuts):
+            gains[cut] = gain(cumulative[cut] - side * missing, node, penalty, rules)
+    return n_cuts, n_sides * n_cuts
+
+
+@kernel
+def _rank_categories(cumulative: Array, penalty: float, rules: Rules, scratch: Scratch) -> int:
+    """Accumulate categories by key in `scratch.ranked` and count them; rare ones are as missing."""
+    n_codes, keys, ranked = len(cumulative), scratch.keys, scratch.ranked
+    keys[MISSING], scratch.rank[MISSING], ranked[MISSING] = np.inf, MISSING, cumulative[MISSING]
+    for code in range(1, n_codes):
+        category = cumulative[code] - cumulative[code - 1]
+        keys[code] = np.inf if is_rare(category, rules) else category_key(category, penalty, rules)
+
+    n_ranked = 0
+    for code in range(1, n_codes):
+        category, key = cumulative[code] - cumulative[code - 1], keys[code]
+        if key == np.inf:
+            scratch.rank[code] = MISSING
+            ranked[MISSING] += category
+            continue
+        # Counting smaller keys is quadratic, yet it vectorises and beats sorting up to 255.
+        rank = 1
+        for other in range(n_codes):
+            rank += (keys[other] < key) | ((keys[other] == key) & (other < code))
+        scratch.rank[code], ranked[rank] = rank, category
+        n_ranked += 1
+    for rank in range(n_ranked):
+        ranked[rank + 1] += ranked[rank]
+    return n_ranked

@@ -1,0 +1,113 @@
+"""The memory in which the Numba engine grows trees, allocated once a fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fgb.arrays import Array
+from fgb.model.bins import N_CODES
+
+CHUNK = 4096  # rows that are rounded or sampled at a time
+STRIDE = N_CODES + 8  # Histograms a power of two apart would compete for the same cache sets.
+
+LEAF = np.dtype(
+    [
+        ("sums", np.int64),
+        ("residual_unit", np.float64),
+        ("weight_unit", np.float64),
+        ("penalty", np.float64),
+        ("slot", np.int64),  # of its histograms
+    ]
+)
+PROGRESS = np.dtype(
+    [
+        ("total_residual", np.float64),
+        ("total_weight", np.float64),
+        ("level_start", np.int64),  # the first of the splits made at the last level
+        ("n_splits", np.int64),
+    ]
+)
+
+
+class Features(NamedTuple):
+    """The binned training rows. Features are grouped in *tiles* of up to eight."""
+
+    codes: Array  # uint8 (features, rows)
+    n_codes: Array  # (features,)
+    categorical: Array  # bool (features,)
+    tile_start: Array  # (tiles + 1,) the first feature of each tile
+
+
+class Targets(NamedTuple):
+    residual: Array
+    weight: Array
+    seed: int
+
+
+class Sample(NamedTuple):
+    """The rows that choose the splits: all of them, or a new draw for each tree."""
+
+    expected_size: int  # 0 if all rows are used
+    size: Array  # (1,)
+    words: Array  # uint64 (tiles, capacity): a tile's codes side by side
+    packed: Array  # int64 (capacity,)
+    origin: Array  # uint32 (capacity,) the training row
+    chunk_totals: Array  # (chunks, 2)
+
+
+class Nodes(NamedTuple):
+    """The growing tree's leaves. Each thread's *shard* of the sample is listed leaf by leaf."""
+
+    progress: Array  # PROGRESS (1,)
+    leaves: Array  # LEAF (leaves,)
+    order: Array  # uint32 (2, capacity); a level reads one list and writes the other
+    bounds: Array  # (shards, leaves, 2) a leaf's stretch of `order`
+    histograms: Array  # int64 (slots, features, STRIDE), cumulative over codes
+    best_gains: Array  # (features, leaves)
+
+
+class Scratch(NamedTuple):
+    """One thread's working arrays."""
+
+    drawn: Array  # uint32 (CHUNK,)
+    gains: Array  # (2 * N_CODES,) of each cut with missing values on the left, then on the right
+    keys: Array  # (N_CODES,)
+    rank: Array  # int64 (N_CODES,)
+    ranked: Array  # int64 (N_CODES,) cumulative sums of the ranked categories
+
+
+def allocate_sample(features: Features, expected_size: int) -> Sample:
+    n_rows = features.codes.shape[1]
+    # Ten standard deviations of the draw's size, and the chunk that may straddle the end.
+    capacity = expected_size + 10 * int(expected_size**0.5) + CHUNK if expected_size else n_rows
+    return Sample(
+        expected_size,
+        size=np.zeros(1, np.int64),
+        words=np.empty((len(features.tile_start) - 1, capacity), np.uint64),
+        packed=np.empty(capacity, np.int64),
+        origin=np.arange(capacity, dtype=np.uint32),
+        chunk_totals=np.empty((-(-n_rows // CHUNK), 2)),
+    )
+
+
+def allocate_nodes(n_features: int, capacity: int, depth: int, n_leaves: int, shards: int) -> Nodes:
+    n_slots = min(2 ** (depth - 1), n_leaves)  # The last level needs no histograms.
+    return Nodes(
+        progress=np.zeros(1, PROGRESS),
+        leaves=np.zeros(n_leaves, LEAF),
+        order=np.empty((2, capacity), np.uint32),
+        bounds=np.zeros((shards, n_leaves, 2), np.int64),
+        histograms=np.empty((n_slots, n_features, STRIDE), np.int64),
+        best_gains=np.zeros((n_features, n_leaves)),
+    )
+
+
+def allocate_scratch(threads: int) -> Scratch:
+    """Every thread's scratch, stacked."""
+    return Scratch(
+        drawn=np.empty((threads, CHUNK), np.uint32),
+        gains=np.empty((threads, 2 * N_CODES)),
+        keys=np.empty((threads, N_CODES)),
+        rank=np.empty((threads, N_CODES), np.int64),
+        ranked=np.empty((threads, N_CODES), np.int64),
+    )

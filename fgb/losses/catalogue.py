@@ -1,0 +1,129 @@
+"""The built-in losses. None has a hand-written derivative, start value or step."""
+
+import jax
+import jax.numpy as jnp
+
+from fgb.arrays import Array
+from fgb.losses.definition import Loss, LossLike, loss, margin_loss
+
+
+@loss
+def squared(y: Array, z: Array) -> Array:
+    return (y - z) ** 2 / 2
+
+
+@loss
+def absolute(y: Array, z: Array) -> Array:
+    return jnp.abs(y - z)
+
+
+@loss
+def quantile(y: Array, z: Array, alpha: float = 0.5) -> Array:
+    return jnp.maximum(alpha * (y - z), (alpha - 1) * (y - z))
+
+
+@loss
+def expectile(y: Array, z: Array, alpha: float = 0.5) -> Array:
+    return jnp.where(y > z, alpha, 1 - alpha) * (y - z) ** 2
+
+
+@loss
+def mape(y: Array, z: Array) -> Array:
+    return jnp.abs(y - z) / jnp.abs(y)
+
+
+@loss
+def huber(y: Array, z: Array, delta: float = 1.0) -> Array:
+    size = jnp.abs(y - z)
+    return jnp.where(size <= delta, size**2 / 2, delta * (size - delta / 2))
+
+
+@loss
+def pseudo_huber(y: Array, z: Array, delta: float = 1.0) -> Array:
+    return delta**2 * (jnp.sqrt(1 + ((y - z) / delta) ** 2) - 1)
+
+
+@loss
+def log_cosh(y: Array, z: Array, scale: float = 1.0) -> Array:
+    error = (y - z) / scale
+    return jax.nn.softplus(-2 * error) + error - jnp.log(2.0)
+
+
+@loss
+def cauchy(y: Array, z: Array, scale: float = 1.0) -> Array:
+    return jnp.log1p(((y - z) / scale) ** 2)
+
+
+@loss
+def welsch(y: Array, z: Array, scale: float = 1.0) -> Array:
+    return 1 - jnp.exp(-(((y - z) / scale) ** 2) / 2)
+
+
+@loss
+def tukey(y: Array, z: Array, scale: float = 4.685) -> Array:
+    return scale**2 / 6 * (1 - jnp.maximum(1 - ((y - z) / scale) ** 2, 0.0) ** 3)
+
+
+@loss(link="log")
+def poisson(y: Array, z: Array) -> Array:
+    return jnp.exp(z) - y * z
+
+
+@loss(link="log")
+def gamma(y: Array, z: Array) -> Array:
+    return y * jnp.exp(-z) + z
+
+
+@loss(link="log")
+def tweedie(y: Array, z: Array, power: float = 1.5) -> Array:
+    growth = jnp.exp((2 - power) * z) / (2 - power)
+    return growth - y * jnp.exp((1 - power) * z) / (1 - power)
+
+
+@loss(link="logit")
+def log_loss(y: Array, z: Array) -> Array:
+    return jnp.logaddexp(0.0, z) - y * z
+
+
+@margin_loss
+def exponential(m: Array) -> Array:
+    return jnp.exp(-m)
+
+
+@margin_loss
+def squared_margin(m: Array) -> Array:
+    return (1 - m) ** 2 / 2
+
+
+@margin_loss
+def hinge(m: Array) -> Array:
+    return jnp.maximum(1 - m, 0.0)
+
+
+@margin_loss
+def focal(m: Array, gamma: float = 2.0) -> Array:
+    return jnp.exp(-gamma * jax.nn.softplus(m)) * jax.nn.softplus(-m)
+
+
+@margin_loss
+def savage(m: Array) -> Array:
+    return jax.nn.sigmoid(-2 * m) ** 2
+
+
+@margin_loss
+def sigmoid(m: Array) -> Array:
+    return jax.nn.sigmoid(-m)
+
+
+CATALOGUE = {name: value for name, value in globals().copy().items() if isinstance(value, Loss)}
+
+
+def as_loss(given: LossLike) -> Loss:
+    """A `Loss` from a function, a `Loss` or the name of a built-in."""
+    if isinstance(given, str):
+        if given not in CATALOGUE:
+            raise ValueError(f"Unknown loss {given!r}. The built-in losses are {list(CATALOGUE)}.")
+        return CATALOGUE[given]
+    if not callable(given):
+        raise TypeError(f"`loss` must be a function `loss(y, z)` or a name, not {given!r}.")
+    return loss(given)

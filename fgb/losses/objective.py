@@ -1,0 +1,91 @@
+"""The risk on a set of rows, and its linearisation at some scores."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from fgb.arrays import Array, Floats
+from fgb.bounds import Interval
+from fgb.losses.tracing import TracedLoss
+from fgb.rows import Row, Rows
+
+_ROUNDING = 16 * np.finfo(np.float64).eps
+
+
+class Objective(NamedTuple):
+    """The risk R(F): the weighted mean of `loss(label, score)`."""
+
+    loss: TracedLoss
+    labels: Array
+    weights: Array | None  # with mean 1
+    label_range: Interval
+
+    @classmethod
+    def of(cls, loss: TracedLoss, labels: Floats, weights: Floats | None = None) -> Self:
+        return cls(loss, labels, weights, Interval(labels.min(), labels.max()))
+
+    def risk(self, rows: Rows, scores: Array) -> Array:
+        (total,) = rows.map(_total_loss, self.loss, self.labels, self.weights, scores).summed
+        return total / len(self.labels)
+
+    def sample(self, n_rows: int) -> Self:
+        """About `n_rows` rows spread evenly over the sorted labels and their weights."""
+        if len(self.labels) <= n_rows:
+            return self
+        if self.weights is None:
+            labels = np.sort(self.labels[:: max(len(self.labels) // (64 * n_rows), 1)])
+            positions = (np.arange(n_rows) + 0.5) * len(labels) / n_rows
+            return self._replace(labels=labels[positions.astype(int)])
+        quantiles = (np.arange(n_rows) + 0.5) / n_rows
+        labels = np.quantile(self.labels, quantiles, weights=self.weights, method="inverted_cdf")
+        return self._replace(labels=labels, weights=None)
+
+    def row_losses(self, rows: Rows, scores: Floats) -> Floats:
+        """The weighted losses (candidates, rows) at `scores`, which broadcast to that shape."""
+        shape = np.broadcast_shapes(scores.shape, (1, len(self.labels)))
+        labels, scores = (np.broadcast_to(c, shape).flatten() for c in (self.labels, scores))
+        (losses,) = rows.map(_loss, self.loss, labels, scores).kept
+        return weighted(self.weights, losses.reshape(shape))
+
+
+class Point(NamedTuple):
+    """The risk at some scores, and what a learner is to fit there."""
+
+    residual: Array  # (rows,) sample weight times -dloss/dz
+    weight: Array  # (rows,) sample weight times a positive stand-in for the Hessian
+    scores: Array  # (rows,)
+    risk: Array
+    rounding: Array  # an allowance for the floating-point error of `risk`
+    n_undefined: Array  # rows whose derivative is not finite; their residual is 0
+
+    @classmethod
+    def collect(cls, mapped: Row) -> Self:
+        """From the result of mapping `point_row`."""
+        loss, size, n_undefined = mapped.summed[:3]
+        residual, weight, scores = mapped.kept
+        n_rows = len(scores)
+        return cls(residual, weight, scores, loss / n_rows, _ROUNDING * size / n_rows, n_undefined)
+
+
+def point_row(sample_weight: Array, z: Array, value: Array, slope: Array, weight: Array) -> Row:
+    """One row's share of a `Point`."""
+    defined = jnp.isfinite(slope)
+    slope = jnp.where(defined, slope, 0.0)
+    size = jnp.abs(value) + jnp.abs(slope * z)  # The score is rounded as well as the loss.
+    return Row(
+        kept=(weighted(sample_weight, -slope), weighted(sample_weight, weight), z),
+        summed=(weighted(sample_weight, value), weighted(sample_weight, size), 1.0 - defined),
+    )
+
+
+def weighted(weight: Array | None, value: Array) -> Array:
+    return value if weight is None else weight * value
+
+
+def _loss(loss: TracedLoss, y: Array, z: Array) -> Row:
+    return Row(kept=(loss(y, z),))
+
+
+def _total_loss(loss: TracedLoss, y: Array, weight: Array, z: Array) -> Row:
+    return Row(summed=(weighted(weight, loss(y, z)),))

@@ -1,0 +1,88 @@
+"""A start value plus one term a round."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fgb.arrays import Array, Floats, float64
+from fgb.cpu.threads import count_threads, each, spans
+from fgb.data import Schema
+from fgb.model.links import Link
+from fgb.model.trees import Forest, Tree
+
+Encoder = Callable[[Array], Any]
+"""Turns a table's values (rows, columns) into the features that predictors take."""
+
+Predictor = Callable[[Any], Array]
+"""Gives each row a leaf (unsigned integers) or a value (floats)."""
+
+
+class Term(NamedTuple):
+    """What one round added to the scores."""
+
+    predictor: Predictor
+    steps: Array  # one a leaf; a single multiplier if the predictor gives values
+
+    def __call__(self, features: Any) -> Array:
+        output = self.predictor(features)
+        return self.steps[output] if output.dtype.kind == "u" else self.steps[0] * output
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Predicts from arrays and frames like those that it was trained on."""
+
+    schema: Schema
+    encoder: Encoder
+    start: float
+    link: Link
+    terms: tuple[Term, ...] = ()
+
+    def predict(self, X: Any, n_jobs: int | None = None) -> Floats:
+        """The link's inverse, applied to the raw scores."""
+        return self.link(self.predict_raw(X, n_jobs))
+
+    def predict_raw(self, X: Any, n_jobs: int | None = None) -> Floats:
+        """The scores that the loss sees, one a row."""
+        values = self.schema.read(X)
+        scores = np.full(len(values), self.start)
+        if (forest := self._forest) is not None:
+            each(
+                lambda rows: forest.add_to(scores[rows], self.encoder(values[rows])),
+                spans(len(values), 8192),
+                count_threads(n_jobs),
+            )
+        else:
+            for addition in self._additions(values):
+                scores += addition
+        return scores
+
+    def staged_predict_raw(self, X: Any) -> Iterator[Floats]:
+        """The raw scores after each round."""
+        values = self.schema.read(X)
+        scores = np.full(len(values), self.start)
+        for addition in self._additions(values):
+            scores = scores + addition
+            yield scores
+
+    @property
+    def trees(self) -> list[Tree]:
+        return [term.predictor for term in self.terms if isinstance(term.predictor, Tree)]
+
+    @cached_property
+    def _forest(self) -> Forest | None:
+        if not self.terms or len(self.trees) < len(self.terms):
+            return None
+        return Forest.of(self.trees, [term.steps for term in self.terms])
+
+    def _additions(self, values: Array) -> Iterator[Floats]:
+        with float64():
+            features = self.encoder(values)
+        for term in self.terms:
+            with float64():
+                # A direction that took no step may not even be finite.
+                addition = np.asarray(term(features)) if term.steps.any() else np.zeros(len(values))
+            yield addition

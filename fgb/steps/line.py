@@ -1,0 +1,162 @@
+"""The risk along a direction, leaf by leaf."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from fgb.arrays import Array
+from fgb.bounds import Interval, UnsupportedPrimitive, change_bound, hessian_range
+from fgb.losses.objective import Objective, Point, weighted
+from fgb.losses.tracing import TracedLoss
+from fgb.rows import Row, Rows, Stage, Tally
+
+
+@dataclass(frozen=True)
+class Line:
+    """The risk as each row's score moves by `steps[leaf] * basis`.
+
+    A tree has many leaves and the basis 1. Any other direction is the basis of a single leaf.
+    Leaves share no rows, so the change in risk is the sum of their changes. Every array here that
+    is not a column has one entry a leaf and is a share of a mean over all rows.
+
+    A method that takes `wanted` works on those leaves only; its other entries mean nothing.
+    """
+
+    rows: Rows
+    objective: Objective
+    point: Point
+    leaf: Array  # (rows,)
+    basis: Array | None  # (rows,)
+
+    slope: Array  # of the risk, at a step of zero
+    stiffness: Array  # the curvature that the learner assumed
+    penalty: Array  # the learner's ridge, added to that curvature
+    sq_norm: Array  # of the basis
+    proposal: Array  # the learner's own steps
+    scores: Interval  # the range of each leaf's scores
+
+    @classmethod
+    def through_leaves(
+        cls, rows: Rows, objective: Objective, point: Point, leaf: Array, n_leaves: int, l2: float
+    ) -> Self:
+        """Each leaf proposes its penalised Newton step."""
+        terms = (point.residual, point.weight)
+        if objective.weights is not None:
+            terms += (objective.weights,)  # type: ignore[assignment]
+        count, sums, *scores = rows.tally(leaf, n_leaves, terms, point.scores)
+        n_rows = len(leaf)
+        slope, stiffness = sums[0] / -n_rows, sums[1] / n_rows
+        sq_norm = (count if objective.weights is None else sums[2]) / n_rows
+        penalty = stiffness.sum() * (l2 / n_rows)
+        proposal = rows.xp.where(stiffness > 0, -slope / (stiffness + penalty), 0.0)
+        leaves = slope, stiffness, penalty, sq_norm, proposal, Interval(*scores)
+        return cls(rows, objective, point, leaf, None, *leaves)
+
+    @classmethod
+    def along(cls, rows: Rows, objective: Objective, point: Point, direction: Array) -> Self:
+        """A single leaf, which proposes the step 1."""
+        xp, n_rows = rows.xp, len(direction)
+        leaf, squares = xp.zeros(n_rows, "uint16"), direction * direction
+        terms = -point.residual * direction, point.weight * squares
+        _, sums, *scores = rows.tally(
+            leaf, 1, (*terms, weighted(objective.weights, squares)), point.scores
+        )
+        slope, stiffness, sq_norm = (total / n_rows for total in sums)
+        leaves = slope, stiffness, xp.zeros(()), sq_norm, xp.ones(1), Interval(*scores)
+        return cls(rows, objective, point, leaf, direction, *leaves)
+
+    def moves(self, steps: Array) -> Array:
+        """The change in each row's score, as a column."""
+        if self.basis is None:
+            return self.rows.spread(steps, self.leaf)
+        return self.rows.xp.where(steps[0] == 0, 0.0, steps[0] * self.basis)
+
+    def evaluate(self, steps: Array, wanted: Array) -> tuple[Array, Array]:
+        """The change in risk, and its derivative with respect to a factor on the steps."""
+        change, slope = self._tally(_evaluate, steps, wanted).sums
+        return change / len(self.leaf), slope / len(self.leaf)
+
+    def looks_quadratic(self, steps: Array) -> Array:
+        """Whether the Hessian held over the step at a few extreme rows. A guess, never a bound."""
+        if self.basis is not None:
+            return self.rows.xp.zeros(1, bool)
+        shared = self.objective.loss, self.objective.label_range
+        return self.rows.map(_looks_quadratic, shared, *self.scores, steps).kept[0]
+
+    def leaf_lipschitz(self, steps: Array) -> Array:
+        """A bound on the Hessian's size over each leaf's ranges of scores and labels.
+
+        This takes no pass over the rows, and is loose where the Hessian varies within a leaf.
+        """
+        if self.basis is not None:
+            return self.rows.xp.full(1, self.rows.xp.inf)
+        shared = self.objective.loss, self.objective.label_range
+        return self.rows.map(_leaf_lipschitz, shared, *self.scores, steps).kept[0]
+
+    def row_lipschitz(self, steps: Array, wanted: Array) -> tuple[Array, Array]:
+        """Bounds on the Hessian's size along each row's move: their mean by `w h²`, and the largest."""
+        tally = self._tally(_row_lipschitz, steps, wanted)
+        mean = tally.sums[0] / len(self.leaf) / (self.sq_norm * steps * steps)
+        return self.rows.xp.fmin(mean, tally.high), tally.high
+
+    def enclose(self, steps: Array, wanted: Array) -> Array:
+        """An upper bound on the change in risk that holds across kinks and jumps."""
+        return self._tally(_enclose, steps, wanted).sums[0] / len(self.leaf)
+
+    def _tally(self, stage: Stage, steps: Array, wanted: Array) -> Tally:
+        loss, labels, weights, _ = self.objective
+        columns = labels, weights, self.point.scores, self.moves(steps)
+        return self.rows.tally_map(stage, loss, *columns, leaf=self.leaf, wanted=wanted)
+
+
+def _evaluate(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -> Row:
+    value, slope = jax.value_and_grad(loss, 1)(y, z + move)
+    slope = jnp.where(jnp.isfinite(slope), slope, 0.0)
+    return Row(kept=(weighted(weight, value - loss(y, z)), weighted(weight, slope * move)))
+
+
+def _looks_quadratic(
+    shared: tuple[TracedLoss, Interval], low: Array, high: Array, step: Array
+) -> Row:
+    loss, labels = shared
+
+    def holds(y: Array, z: Array) -> Array:
+        _, slope, hessian = loss.taylor(y, z)
+        ratio = (loss.slope(y, z + step) - slope) / (hessian * step)
+        return (hessian > 0) & (ratio > 0.4) & (ratio < 1.8)
+
+    ends = jnp.stack([low, high])
+    # Robust losses curve most where the label equals the score, and not at all far from there.
+    y = jnp.concatenate([jnp.repeat(jnp.stack(labels), 2), jnp.clip(ends, *labels)])
+    return Row(kept=(jax.vmap(holds)(y, jnp.tile(ends, 3)).all(),))
+
+
+def _leaf_lipschitz(
+    shared: tuple[TracedLoss, Interval], low: Array, high: Array, step: Array
+) -> Row:
+    swept = Interval(low + jnp.minimum(step, 0.0), high + jnp.maximum(step, 0.0))
+    return Row(kept=(_hessian_size(*shared, swept),))
+
+
+def _row_lipschitz(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -> Row:
+    swept = Interval(z + jnp.minimum(move, 0.0), z + jnp.maximum(move, 0.0))
+    size = jnp.where(move == 0, 0.0, _hessian_size(loss, y, swept))
+    return Row(kept=(weighted(weight, size * move * move), size))
+
+
+def _hessian_size(loss: TracedLoss, label: Any, scores: Interval) -> Array:
+    try:
+        low, high = hessian_range(loss, label, scores)
+    except UnsupportedPrimitive:
+        return jnp.inf
+    return jnp.maximum(-low, high)
+
+
+def _enclose(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -> Row:
+    try:
+        bound = change_bound(loss, y, z, move)
+    except UnsupportedPrimitive:
+        bound = jnp.inf
+    return Row(kept=(weighted(weight, jnp.where(move == 0, 0.0, bound)),))

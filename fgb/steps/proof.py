@@ -1,0 +1,143 @@
+"""Prove that a step lowers the risk, with the cheapest bound that suffices."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from fgb.arrays import Array
+from fgb.steps.line import Line
+from fgb.steps.search import SUFFICIENT, search
+
+
+class Kind(IntEnum):
+    """What a bound rests on."""
+
+    LIPSCHITZ = 0  # the descent theorem, with the Hessian enclosed on the whole segment
+    ENCLOSURE = 1  # an enclosure of the risk on the whole segment
+    EVALUATION = 2  # the risk computed at the end of the segment
+    NONE = 3  # nothing: no step was taken, or the rule proves none
+
+
+class Proof(NamedTuple):
+    """Taking `steps` changes the risk by at most `change.sum()`; arrays have one entry a leaf."""
+
+    steps: Array
+    change: Array
+    kind: Array
+    curvature: Array  # the rows' bounds on the Hessian's size, averaged with weights w h²
+    lipschitz: Array  # the largest of those bounds
+
+
+def descent_bound(
+    *, risk: Array, alignment: Array, sq_norm: Array, lipschitz: Array, step: Array
+) -> Array:
+    """The descent theorem's upper bound on R(F + step h).
+
+    It holds if the gradient of the loss is `lipschitz`-Lipschitz between F and F + step h, where
+    `risk` is R(F), `alignment` is <r, h> for the residuals r, and `sq_norm` is <h, h>.
+    """
+    return risk - step * alignment + lipschitz * step**2 * sq_norm / 2
+
+
+def prove(line: Line, steps: Array) -> Proof:
+    """Prove descent for `steps`, shortening or dropping those for which it fails."""
+    rows, xp = line.rows, line.rows.xp
+    target = SUFFICIENT * steps * line.slope
+
+    def descends(proof: Proof) -> Array:
+        return proof.change.sum() < -line.point.rounding
+
+    def failing(proof: Proof) -> Array:
+        return ~(proof.change <= target)
+
+    lipschitz = line.leaf_lipschitz(steps)
+    by_leaf = by_theorem(line, steps, lipschitz, lipschitz)
+    proof = rows.cond(
+        by_leaf.change.sum() <= target.sum(),
+        lambda: by_leaf,
+        lambda: with_row_bounds(line, by_leaf, failing(by_leaf)),
+    )
+
+    def without_theorem() -> Proof:
+        enclosed = with_enclosure(line, proof, failing(proof))
+        evaluated = rows.cond(
+            descends(enclosed),
+            lambda: enclosed,
+            lambda: _with_backtracking(line, enclosed, failing(enclosed)),
+        )
+        return rows.cond(descends(evaluated), lambda: evaluated, lambda: no_step(line))
+
+    measurable = xp.abs(steps * line.slope).sum() > line.point.rounding
+    return rows.cond(
+        descends(proof),
+        lambda: proof,
+        lambda: rows.cond(measurable, without_theorem, lambda: no_step(line)),
+    )
+
+
+def by_theorem(line: Line, steps: Array, curvature: Array, lipschitz: Array) -> Proof:
+    """The descent theorem, applied to each leaf with its own constant."""
+    xp, moves = line.rows.xp, steps != 0
+    # The theorem needs the true slope, and an undefined derivative was replaced by zero.
+    spoiler = xp.where(line.point.n_undefined > 0, xp.inf, 0.0)
+    curvature, lipschitz = (
+        xp.where(moves, bound + spoiler, 0.0) for bound in (curvature, lipschitz)
+    )
+    change = descent_bound(
+        risk=0.0, alignment=-line.slope, sq_norm=line.sq_norm, lipschitz=curvature, step=steps
+    )
+    return Proof(
+        steps, xp.where(moves, change, 0.0), _code(line, Kind.LIPSCHITZ), curvature, lipschitz
+    )
+
+
+def with_row_bounds(line: Line, proof: Proof, wanted: Array) -> Proof:
+    """Bound the Hessian along each row's own move in the wanted leaves."""
+    where = line.rows.xp.where
+    curvature, lipschitz = line.row_lipschitz(proof.steps, wanted)
+    return by_theorem(
+        line,
+        proof.steps,
+        where(wanted, curvature, proof.curvature),
+        where(wanted, lipschitz, proof.lipschitz),
+    )
+
+
+def with_enclosure(line: Line, proof: Proof, wanted: Array) -> Proof:
+    xp = line.rows.xp
+    change = xp.fmin(proof.change, xp.where(wanted, line.enclose(proof.steps, wanted), xp.inf))
+    return proof._replace(change=change, kind=_code(line, Kind.ENCLOSURE))
+
+
+def unproved(line: Line, steps: Array) -> Proof:
+    unknown = line.rows.xp.full_like(steps, line.rows.xp.inf)
+    return Proof(steps, unknown, _code(line, Kind.NONE), unknown, unknown)
+
+
+def no_step(line: Line) -> Proof:
+    zero = line.rows.xp.zeros_like(line.slope)
+    return Proof(zero, zero, _code(line, Kind.NONE), zero, zero)
+
+
+def _with_backtracking(line: Line, proof: Proof, wanted: Array) -> Proof:
+    """Evaluate the wanted leaves, and shorten their steps until the risk falls."""
+    xp = line.rows.xp
+    slope = proof.steps * line.slope
+    factor, change = search(
+        line.rows,
+        lambda factor, pending: line.evaluate(factor * proof.steps, pending),
+        slope,
+        wanted & (slope < 0),
+        tolerance=xp.inf,
+        rounding=line.point.rounding / len(slope),
+        max_passes=8,
+    )
+    # The bounds on the Hessian were for longer steps, so they still hold.
+    return proof._replace(
+        steps=xp.where(wanted, factor * proof.steps, proof.steps),
+        change=xp.where(wanted, change, proof.change),
+        kind=_code(line, Kind.EVALUATION),
+    )
+
+
+def _code(line: Line, kind: Kind) -> Array:
+    return line.rows.xp.asarray(kind.value, "int32")
