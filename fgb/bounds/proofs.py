@@ -30,10 +30,11 @@ def hessian_range(
 
     `label` is one label, or an `Interval` to cover every y in it; either may be a pytree.
 
-    A finite result also means that the loss is smooth on the box and that `jax.grad` gives its
-    true derivative there. The result is (-inf, inf), never NaN, if a branch on the score may
-    switch, a function may leave its domain or overflow, or the score passes through a custom
-    derivative rule that is not JAX's own or a `stop_gradient` that does not cancel.
+    A finite result also means that the loss is smooth on the box and that `jax.grad`, unless it
+    is NaN or infinite, gives its true derivative there. The result is (-inf, inf), never NaN, if
+    a branch on the score may switch, a function may leave its domain or overflow, or the score
+    passes through a custom derivative rule that is not JAX's own or a `stop_gradient` that does
+    not cancel.
 
     Raises `UnsupportedPrimitive` while tracing if the score meets an operation with no rule.
     """

@@ -29,6 +29,7 @@ _LOG_OF_PAIR: dict[str, Callable[[Array, Array], Array]] = {
 
 
 def work_in_logs(node: Node) -> Node | None:
+    """Respell `log(u)`, `a / u` or `u ** p` through the logarithm of u, where that is simple."""
     if node.op in ("log", "log1p"):
         (x,) = node.operands
         x = expand(lambda x: 1 + x, x) if node.op == "log1p" else x
