@@ -13,6 +13,13 @@ Array: TypeAlias = Any
 Floats: TypeAlias = NDArray[np.float64]
 
 
+def read_only(array: Array) -> Array:
+    """A view for a kernel, which would otherwise compile again for an array that is read-only."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
 @contextmanager
 def float64() -> Iterator[None]:
     """Compute in float64 on this thread, with NaN and infinity as ordinary values.

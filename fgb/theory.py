@@ -17,7 +17,7 @@ from fgb.losses import LossLike, as_loss
 from fgb.losses.checks import slopes
 from fgb.losses.objective import Objective, Point, point_row
 from fgb.losses.tracing import TracedLoss, trace
-from fgb.rows import HostRows, Row
+from fgb.rows import HostRows, Row, as_column
 from fgb.settings import require_number
 from fgb.steps import Line
 from fgb.steps.proof import Kind, Proof, by_theorem, with_enclosure
@@ -70,7 +70,7 @@ def certify(
     with float64():
         objective, (scores, h) = _read(loss, y, sample_weight, scores=scores, direction=direction)
         loss, labels, weights, _ = objective
-        point = Point.collect(_ROWS.map(_first_order, loss, labels, weights, scores))
+        point = Point.collect(scores, _ROWS.map(_first_order, loss, labels, weights, scores))
         if not math.isfinite(point.risk):
             row = (~np.isfinite(objective.row_losses(_ROWS, scores))).argmax()
             raise ValueError(f"The loss is not finite at the given scores, first in row {row}.")
@@ -141,7 +141,7 @@ def _read(
     )
     if weights is not None:
         weights = weights[kept] / weights[kept].mean()
-    return Objective.of(trace(as_loss(loss)), labels, weights), values
+    return Objective.of(trace(as_loss(loss)), labels, weights), list(map(as_column, values))
 
 
 def _first_order(loss: TracedLoss, y: Array, weight: Array, z: Array) -> Row:

@@ -148,8 +148,8 @@ class Booster:
                 )
             encoder, features = self.method.learner.prepare(data.table, data.weights, self.threads)
             metric = initial_metric(objective, rows, start, direction)
-            constants = (np.broadcast_to(c, data.labels.shape) for c in (start, 0.0))
-            point, metric = linearise(rows, objective, metric, direction, *constants)
+            scores = np.full(len(data.labels), start)
+            point, metric = linearise(rows, objective, metric, direction, scores)
             problem, carry = Problem(objective, features, None), Carry(point, metric, None)
             if held_out is not None:
                 objective = Objective.of(loss, held_out.labels, held_out.weights)

@@ -46,7 +46,7 @@ def initial_metric(
     stiffness = weighted(sample.weights, np.abs(slope)).mean() / radius or np.float64(1.0)
 
     newton = Metric(np.True_, radius, np.float64(0.0), 1e-12 * stiffness)
-    point, _ = linearise(rows, sample, newton, direction, scores, np.zeros_like(scores))
+    point, _ = linearise(rows, sample, newton, direction, scores)
     if direction == "gradient" or (direction == "auto" and point.weight.mean() < FLAT * stiffness):
         return newton._replace(is_newton=np.False_, damping=stiffness)
     return newton
@@ -58,30 +58,34 @@ def linearise(
     metric: Metric,
     direction: DirectionName,
     scores: Array,
-    moves: Array,
     spent: tuple[Array, ...] = (),
 ) -> tuple[Point, Metric]:
-    """The point at `scores + moves`. Returns to Newton weights once the secants agree with them."""
+    """The point at `scores`. Returns to Newton weights once the secants agree with them."""
     loss, labels, weights, _ = objective
 
     def over_rows(stage: Stage, *settings: Array) -> Row:
-        return rows.map(stage, (loss, *settings), labels, weights, scores, moves, spent=spent)
+        return rows.map(stage, (loss, *settings), labels, weights, scores, spent=spent)
 
     def newton() -> tuple[Point, Metric]:
-        return Point.collect(over_rows(_newton_row, metric.floor)), metric
+        return Point.collect(scores, over_rows(_newton_row, metric.floor)), metric
 
     def secant() -> tuple[Point, Metric]:
         mapped = over_rows(_secant_row, metric.radius, metric.damping + metric.floor)
         mismatch, curvature = mapped.summed[-2:]
-        return Point.collect(mapped), metric._replace(is_newton=mismatch < 0.1 * curvature)
+        return Point.collect(scores, mapped), metric._replace(is_newton=mismatch < 0.1 * curvature)
 
     if direction == "gradient":
-        return Point.collect(over_rows(_gradient_row)), metric
+        return Point.collect(scores, over_rows(_gradient_row)), metric
     return newton() if direction == "newton" else rows.cond(metric.is_newton, newton, secant)
 
 
 def adapt(metric: Metric, line: Line, steps: Array) -> Metric:
     """Learn from the unshrunk `steps` that the search found where the weights proposed others."""
+    is_unchanged = metric.is_newton & (steps == line.proposal).all()
+    return line.rows.cond(is_unchanged, lambda: metric, lambda: _adapted(metric, line, steps))
+
+
+def _adapted(metric: Metric, line: Line, steps: Array) -> Metric:
     xp, moves = line.rows.xp, steps != 0
 
     def total(by_leaf: Array) -> Array:
@@ -100,24 +104,19 @@ def adapt(metric: Metric, line: Line, steps: Array) -> Metric:
     )
 
 
-def _gradient_row(shared: tuple[TracedLoss], y: Array, weight: Array, z: Array, move: Array) -> Row:
-    value, slope = jax.value_and_grad(shared[0], 1)(y, z + move)
-    return point_row(weight, z + move, value, slope, 1.0)
+def _gradient_row(shared: tuple[TracedLoss], y: Array, weight: Array, z: Array) -> Row:
+    value, slope = jax.value_and_grad(shared[0], 1)(y, z)
+    return point_row(weight, z, value, slope, 1.0)
 
 
-def _newton_row(
-    shared: tuple[TracedLoss, Array], y: Array, weight: Array, z: Array, move: Array
-) -> Row:
+def _newton_row(shared: tuple[TracedLoss, Array], y: Array, weight: Array, z: Array) -> Row:
     loss, floor = shared
-    value, slope, hessian = loss.taylor(y, z + move)
-    return point_row(weight, z + move, value, slope, _positive(hessian) + floor)
+    value, slope, hessian = loss.taylor(y, z)
+    return point_row(weight, z, value, slope, _positive(hessian) + floor)
 
 
-def _secant_row(
-    shared: tuple[TracedLoss, Array, Array], y: Array, weight: Array, z: Array, move: Array
-) -> Row:
+def _secant_row(shared: tuple[TracedLoss, Array, Array], y: Array, weight: Array, z: Array) -> Row:
     loss, radius, damping = shared
-    z = z + move
     value, slope, hessian = loss.taylor(y, z)
     secant = (loss.slope(y, z + radius) - loss.slope(y, z - radius)) / (2 * radius)
     secant = _positive(jnp.where(jnp.isfinite(secant), secant, hessian)) + damping

@@ -65,10 +65,11 @@ def boost_round(
     )
 
     def apply(proof: Proof) -> tuple[Proof, Point, Metric]:
-        moves, spent = line.moves(proof.steps), (point.residual, point.weight)
-        return proof, *linearise(
-            rows, objective, metric, method.direction, point.scores, moves, spent
+        scores, spent = (
+            rows.add(point.scores, line.moves(proof.steps)),
+            (point.residual, point.weight),
         )
+        return proof, *linearise(rows, objective, metric, method.direction, scores, spent)
 
     taken = apply(step.proof)
     # A proof is about real numbers. Where the computed loss is only rounding noise, it may rise.

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ Callback = Callable[[State, Report], Any]
 _FEWEST_ROWS_TO_HOLD_OUT = 50
 _ROUNDS_WITHOUT_VALIDATION = 100
 _SECONDS_BEFORE_PROGRESS = 3.0
+_CELLS_PER_BATCH = 20_000_000  # rows times columns times rounds, so that Ctrl-C loses little
 
 
 class Fit(NamedTuple):
@@ -70,6 +71,7 @@ class Training:
         rate = self.booster.rate_at(0) or 0.1
         stopping = _EarlyStopping(patience=max(math.ceil(3 / rate), 10))
         limit = n_rounds or min(math.ceil(200 / rate), 20_000)
+        batch = min(max(_CELLS_PER_BATCH // data.table.values.size, 1), 10)
         callbacks = () if is_trial else self.callbacks
         with tqdm(
             desc="choosing the number of rounds" if is_trial else "boosting",
@@ -81,12 +83,17 @@ class Training:
         ) as progress:
             state = self.booster.start(data, held_out, quiet=is_trial)
             try:
-                for state in self._states(state, limit, one_by_one=bool(callbacks)):  # noqa: B020
+                while (room := limit - len(state.reports)) > 0:
+                    # Rounds run in batches that end before anyone could want the fit to stop.
+                    room = min(room, 1 if callbacks else batch, stopping.rounds_left)
+                    state = self.booster.advance(state, room)
                     report = state.reports[-1]
                     progress.set_postfix_str(f"risk {report.risk:.5g}, {report.proof}", False)
-                    progress.update(len(state.reports) - progress.n)
+                    progress.update(room)
+                    if n_rounds is None:
+                        stopping.observe(state.reports[-room:])
                     asked_to_stop = [callback(state, report) for callback in callbacks]
-                    if (n_rounds is None and stopping.is_due(state.reports)) or any(asked_to_stop):
+                    if stopping.rounds_left == 0 or any(asked_to_stop):
                         break
             finally:
                 fit = Fit(state.model, state.initial_risk, state.reports)
@@ -96,30 +103,28 @@ class Training:
             _warn_of_trouble(state)
         return fit
 
-    def _states(self, state: State, limit: int, one_by_one: bool) -> Iterator[State]:
-        chunk = 10 if self.booster.method.learner.traceable and not one_by_one else 1
-        while len(state.reports) < limit:
-            state = self.booster.advance(state, min(chunk, limit - len(state.reports)))
-            yield state
-
 
 @dataclass
 class _EarlyStopping:
     patience: int
-    best_count: int = 1
+    best_count: int = 0
     best_risk: float = math.inf
+    first_risk: float = math.nan
     n_seen: int = 0
 
-    def is_due(self, reports: Sequence[Report]) -> bool:
-        for report in reports[self.n_seen :]:
+    @property
+    def rounds_left(self) -> int:
+        return self.best_count + self.patience - self.n_seen
+
+    def observe(self, reports: Sequence[Report]) -> None:
+        for report in reports:
             self.n_seen += 1
+            if self.n_seen == 1:
+                self.first_risk = report.validation
             # Progress is measured against progress so far: the risk has no natural zero or unit.
-            negligible = 1e-9 * (reports[0].validation - report.validation)
-            if report.validation + negligible < self.best_risk:
+            negligible = 1e-9 * (self.first_risk - report.validation)
+            if self.n_seen == 1 or report.validation + negligible < self.best_risk:
                 self.best_count, self.best_risk = self.n_seen, report.validation
-            if self.n_seen - self.best_count >= self.patience:
-                return True
-        return False
 
 
 def _hold_out(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:

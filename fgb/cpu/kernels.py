@@ -22,6 +22,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return njit(**options)(function)
 
 
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Paste a function into the kernels that call it. Unlike a kernel, it may return views."""
+    return njit(inline="always")(function)
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, args[0])
     index = context.cast(builder, args[1], signature.args[1], types.intp)
@@ -63,3 +68,31 @@ def atomic_load(_: Any, array: Any, index: Any) -> Any:
         return builder.load_atomic(address, "acquire", 8, typ=ir.IntType(64))
 
     return types.int64(array, index), generate
+
+
+def _lanewise(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """An update of neighbouring floats by one vector instruction, which Numba does not find."""
+
+    @intrinsic
+    def update(_: Any, array: Any, index: Any, values: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            lanes = ir.VectorType(ir.DoubleType(), len(values))
+            vector = ir.Constant(lanes, None)
+            for k, value in enumerate(cgutils.unpack_tuple(builder, args[2])):
+                vector = builder.insert_element(vector, value, ir.IntType(32)(k))
+            address = builder.bitcast(
+                _address(context, builder, signature, args), lanes.as_pointer()
+            )
+            held = builder.load(address, align=8, typ=lanes)
+            builder.store(combine(builder, held, vector), address, align=8)
+
+        return types.void(array, index, values), generate
+
+    return update
+
+
+# Each takes a float64 array, an index and a tuple, and updates the entries from that index on.
+add_lanes = _lanewise(lambda builder, held, new: builder.fadd(held, new))
+raise_lanes = _lanewise(
+    lambda builder, held, new: builder.select(builder.fcmp_ordered(">", new, held), new, held)
+)

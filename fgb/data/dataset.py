@@ -17,7 +17,7 @@ class Dataset(NamedTuple):
 
     schema: Schema
     table: Table
-    labels: Floats
+    labels: Array  # finite numbers, of any type
     weights: Floats | None  # positive, with mean 1
     origin: Array | None  # each row's position in the user's data, if some were left out
 
@@ -94,7 +94,7 @@ def read_vector(data: Any, n_rows: int | None, name: str) -> Column:
     return column
 
 
-def read_labels(data: Any, n_rows: int | None, name: str, weights: Floats | None = None) -> Floats:
+def read_labels(data: Any, n_rows: int | None, name: str, weights: Floats | None = None) -> Array:
     """Finite numbers. A row with no weight may hold anything."""
     column = read_vector(data, n_rows, name)
     if isinstance(column, Levels):
@@ -102,7 +102,7 @@ def read_labels(data: Any, n_rows: int | None, name: str, weights: Floats | None
             raise ValueError(f"{name} must be numeric, but it holds text such as {text[0]!r}.")
         values = np.append(np.array(column.levels, float), np.nan)[column.codes]
     else:
-        values = np.array(column.values, np.float64)
+        values = column.values
     bad = ~np.isfinite(values) if weights is None else ~np.isfinite(values) & (weights > 0)
     if bad.any():
         row = int(bad.argmax())
@@ -116,7 +116,7 @@ def read_weights(data: Any, n_rows: int, name: str = "sample_weight") -> Floats 
     """Weights of at most 1, so that their sum cannot overflow."""
     if data is None:
         return None
-    weights = read_labels(data, n_rows, name)
+    weights = read_labels(data, n_rows, name).astype(np.float64)
     if (weights < 0).any():
         row = int((weights < 0).argmax())
         raise ValueError(f"{name} must not be negative, but row {row} is {weights[row]}.")

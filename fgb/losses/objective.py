@@ -8,7 +8,7 @@ import numpy as np
 from fgb.arrays import Array, Floats
 from fgb.bounds import Interval
 from fgb.losses.tracing import TracedLoss
-from fgb.rows import Row, Rows
+from fgb.rows import Row, Rows, as_column
 
 _ROUNDING = 16 * np.finfo(np.float64).eps
 
@@ -22,7 +22,8 @@ class Objective(NamedTuple):
     label_range: Interval
 
     @classmethod
-    def of(cls, loss: TracedLoss, labels: Floats, weights: Floats | None = None) -> Self:
+    def of(cls, loss: TracedLoss, labels: Array, weights: Floats | None) -> Self:
+        labels, weights = as_column(labels), None if weights is None else as_column(weights)
         return cls(loss, labels, weights, Interval(labels.min(), labels.max()))
 
     def risk(self, rows: Rows, scores: Array) -> Array:
@@ -60,10 +61,10 @@ class Point(NamedTuple):
     n_undefined: Array  # rows whose derivative is not finite; their residual is 0
 
     @classmethod
-    def collect(cls, mapped: Row) -> Self:
+    def collect(cls, scores: Array, mapped: Row) -> Self:
         """From the result of mapping `point_row`."""
         loss, size, n_undefined = mapped.summed[:3]
-        residual, weight, scores = mapped.kept
+        residual, weight = mapped.kept
         n_rows = len(scores)
         return cls(residual, weight, scores, loss / n_rows, _ROUNDING * size / n_rows, n_undefined)
 
@@ -74,7 +75,7 @@ def point_row(sample_weight: Array, z: Array, value: Array, slope: Array, weight
     slope = jnp.where(defined, slope, 0.0)
     size = jnp.abs(value) + jnp.abs(slope * z)  # The score is rounded as well as the loss.
     return Row(
-        kept=(weighted(sample_weight, -slope), weighted(sample_weight, weight), z),
+        kept=(weighted(sample_weight, -slope), weighted(sample_weight, weight)),
         summed=(weighted(sample_weight, value), weighted(sample_weight, size), 1.0 - defined),
     )
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fgb.arrays import Array, Floats
+from fgb.arrays import Array, Floats, read_only
 from fgb.cpu.kernels import kernel
 from fgb.cpu.threads import each, spans
 
@@ -26,9 +26,7 @@ class Bins:
     def __call__(self, values: Array, threads: int = 1) -> Array:
         """The codes of `values` (rows, features), as uint8 (features, rows)."""
         codes = np.empty(values.shape[::-1], np.uint8)
-        # One compiled kernel serves writable and read-only input.
-        values = values.view()
-        values.flags.writeable = False
+        values = read_only(values)
         each(
             lambda rows: _encode(values, self.edges, rows.start, rows.stop, codes),
             spans(len(values), 8192),

@@ -7,10 +7,9 @@ import numpy as np
 
 from fgb.arrays import Array, Floats
 from fgb.cpu.kernels import kernel
-from fgb.cpu.threads import each, spans
 from fgb.model.bins import N_CODES
 
-_BLOCK = 4096
+BLOCK = 4096  # rows that are routed at a time
 _MAX_MOVES = 255  # Leaves fit a byte, and a longer sweep is slower than a walk.
 _SHORTEST_SWEEP = 32  # rows
 
@@ -28,15 +27,12 @@ class Tree(NamedTuple):
     moved: Array  # uint8 (splits, N_CODES // 8); bit `c % 8` of byte `c // 8` is code `c`
     gain: Array  # float64; the fall in the weighted squared error of the tree's targets
 
-    def __call__(self, codes: Array, threads: int = 1) -> Array:
+    def __call__(self, codes: Array) -> Array:
         """The leaf of each row of `codes` (features, rows), as uint16."""
-        routes = Routes.plan(self, np.array([0, len(self.leaf)]))
+        routes = Routes.allocate(self, np.array([0, len(self.leaf)]))
+        plan_routes(routes)
         out = np.empty(codes.shape[1], np.uint16)
-
-        def route(rows: slice) -> None:
-            _find_leaves(routes, codes, rows.start, rows.stop, np.empty(_BLOCK, np.uint8), out)
-
-        each(route, spans(len(out), 131_072), threads)
+        find_leaves(routes, codes, 0, len(out), np.empty(BLOCK, np.uint8), out)
         return out
 
 
@@ -52,19 +48,20 @@ class Routes(NamedTuple):
     moves: Array  # (trees, _MAX_MOVES, 5): source, target, feature, first code, further codes
     n_moves: Array  # (trees,); more than _MAX_MOVES if the tree can only be walked
     nodes: Array  # (splits + leaves, 3): two children and the height; a leaf is its own child
+    below: Array  # (leaves,) scratch for planning
 
     @classmethod
-    def plan(cls, splits: Tree, first: Array) -> Self:
+    def allocate(cls, splits: Tree, first: Array) -> Self:
+        """Routes for `plan_routes` to fill in."""
         n_trees, n_leaves = len(first) - 1, len(splits.leaf) + len(first) - 1
-        routes = cls(
+        return cls(
             splits,
             first,
             moves=np.empty((n_trees, _MAX_MOVES, 5), np.int32),
             n_moves=np.empty(n_trees, np.int64),
             nodes=np.empty((len(splits.leaf) + n_leaves, 3), np.uint32),
+            below=np.empty(n_leaves, np.uint32),
         )
-        _plan(routes, np.empty(n_leaves, np.uint32))
-        return routes
 
 
 class Forest(NamedTuple):
@@ -78,11 +75,13 @@ class Forest(NamedTuple):
         sizes = [len(tree.leaf) for tree in trees]
         splits = Tree(*map(np.concatenate, zip(*trees, strict=True)))
         leaves = [own[: size + 1] for own, size in zip(values, sizes, strict=True)]
-        return cls(Routes.plan(splits, np.cumsum([0, *sizes])), np.concatenate(leaves))
+        routes = Routes.allocate(splits, np.cumsum([0, *sizes]))
+        plan_routes(routes)
+        return cls(routes, np.concatenate(leaves))
 
     def add_to(self, scores: Floats, codes: Array) -> None:
         """Add the trees to `scores` one by one, which rounds as training did."""
-        scratch, leaf = np.empty(_BLOCK, np.uint8), np.empty(_BLOCK, np.uint16)
+        scratch, leaf = np.empty(BLOCK, np.uint8), np.empty(BLOCK, np.uint16)
         _add_trees(self.routes, self.values, codes, scratch, leaf, scores)
 
 
@@ -93,11 +92,11 @@ def is_moved(moved: Array, code: int) -> int:
 
 
 @kernel
-def _plan(routes: Routes, below: Array) -> None:
+def plan_routes(routes: Routes) -> None:
     for tree in range(len(routes.n_moves)):
         first, last = routes.first[tree], routes.first[tree + 1]
         routes.n_moves[tree] = _list_moves(routes.splits, first, last, routes.moves[tree])
-        _link_nodes(routes.splits.leaf[first:last], routes.nodes[2 * first + tree :], below)
+        _link_nodes(routes.splits.leaf[first:last], routes.nodes[2 * first + tree :], routes.below)
 
 
 @kernel
@@ -180,19 +179,20 @@ def _route(routes: Routes, tree: int, codes: Array, start: int, scratch: Array, 
 
 
 @kernel
-def _find_leaves(
+def find_leaves(
     routes: Routes, codes: Array, start: int, stop: int, scratch: Array, out: Array
 ) -> None:
-    for first in range(start, stop, _BLOCK):
-        _route(routes, 0, codes, first, scratch, out[first : min(first + _BLOCK, stop)])
+    """Write the first tree's leaves for the rows from `start` to `stop`."""
+    for first in range(start, stop, BLOCK):
+        _route(routes, 0, codes, first, scratch, out[first : min(first + BLOCK, stop)])
 
 
 @kernel
 def _add_trees(
     routes: Routes, values: Array, codes: Array, scratch: Array, leaf: Array, scores: Array
 ) -> None:
-    for start in range(0, len(scores), _BLOCK):
-        block = scores[start : start + _BLOCK]
+    for start in range(0, len(scores), BLOCK):
+        block = scores[start : start + BLOCK]
         for tree in range(len(routes.n_moves)):
             _route(routes, tree, codes, start, scratch, leaf[: len(block)])
             own_values = values[routes.first[tree] + tree :]

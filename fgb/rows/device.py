@@ -29,6 +29,9 @@ class DeviceRows:
     def spread(self, values: Array, leaf: Array) -> Array:
         return values[leaf]
 
+    def add(self, column: Array, other: Array) -> Array:
+        return column + other
+
     def tally(self, leaf: Array, n_leaves: int, terms: tuple[Array, ...], ranged: Array) -> Tally:
         total = partial(jax.ops.segment_sum, segment_ids=leaf, num_segments=n_leaves)
         return Tally(

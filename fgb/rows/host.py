@@ -1,42 +1,17 @@
 """Rows as NumPy arrays, worked on in cache-sized blocks by a few threads."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from fgb.arrays import Array, float64
 from fgb.cpu.threads import each, spans
-from fgb.rows.leaves import gather, list_rows, merge_tallies, tally_block
+from fgb.rows.blocks import block_size, compile_stage, new_column, padded
+from fgb.rows.leaves import add_gathered, gather, list_rows, merge_tallies, tally_block
 from fgb.rows.protocol import Row, Stage, Tally, Value
-
-_ROWS_PER_THREAD = 50_000  # With fewer, handing the GIL over costs what a thread gains.
-_XLA_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # Blocks are the unit of sharing.
-}
-
-
-def _block_size(n_rows: int) -> int:
-    """One of four sizes, so that a stage compiles at most four times whatever the data."""
-    if n_rows <= 256:
-        return 256
-    return next((size for size in (2048, 16_384) if n_rows <= 6 * size), 65_536)
-
-
-@functools.cache
-def _compiled(stage: Stage) -> Callable[..., tuple[tuple[Array, ...], Array]]:
-    def on_block(shared: Any, n_rows: Array, *columns: Array) -> tuple[tuple[Array, ...], Array]:
-        kept, summed = jax.vmap(functools.partial(stage, shared))(*columns)
-        totals = [jnp.where(jnp.arange(len(term)) < n_rows, term, 0.0).sum() for term in summed]
-        return kept, jnp.stack(totals) if totals else None
-
-    return jax.jit(on_block, compiler_options=_XLA_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -50,21 +25,36 @@ class _Spread:
         return len(self.leaf)
 
 
+def _start(
+    stage: Stage, shared: Any, columns: Sequence[Array], rows: slice | Array, size: int
+) -> tuple[list[Array], Array | None]:
+    blocks = [None if column is None else _block(column, rows, size) for column in columns]
+    return compile_stage(stage)(shared, _length(rows), *blocks)
+
+
+def _finish(n_rows: int, running: tuple[list[Array], Array | None]) -> Row:
+    kept, lanes = running
+    totals = () if lanes is None else tuple(np.asarray(lanes).sum(axis=1))
+    return Row(tuple([np.asarray(column)[:n_rows] for column in kept]), totals)
+
+
 def _block(column: Array, rows: slice | Array, size: int) -> Array:
-    """Some rows of a column, padded with zeros to `size`."""
-    if column is None:
-        return None
+    """A block of `size` entries that starts with these rows of a column."""
     if isinstance(column, _Spread):
-        column, rows = column.values, column.leaf[rows]
-    if isinstance(rows, slice) and rows.stop - rows.start == size:
-        return column[rows]
-    block = np.empty(size, column.dtype)
-    block[_length(rows) :] = 0
+        column, rows = column.values, _take(column.leaf, rows)
     if isinstance(rows, slice):
-        block[: _length(rows)] = column[rows]
-    else:
-        gather(column, rows, block)
+        return padded(column, rows, size)
+    block = new_column(size)
+    gather(column, rows, block)
     return block
+
+
+def _take(column: Array, rows: slice | Array) -> Array:
+    if isinstance(rows, slice):
+        return column[rows]
+    taken = np.empty(len(rows), column.dtype)
+    gather(column, rows, taken)
+    return taken
 
 
 def _length(rows: slice | Array) -> int:
@@ -83,21 +73,36 @@ class HostRows:
 
     def map(self, stage: Stage, shared: Any, *columns: Array, spent: tuple[Array, ...] = ()) -> Row:
         n_rows = len(columns[0])
-        size = _block_size(n_rows)
-        out = dict(enumerate(spent))
+        size = block_size(n_rows)
+        if n_rows <= size:
+            return _finish(n_rows, _start(stage, shared, columns, slice(0, n_rows), size))
+        out = {k: column for k, column in enumerate(spent) if column.flags.writeable}
 
-        def store(rows: slice, kept: tuple[Array, ...], totals: Array) -> Array:
-            for k, block in enumerate(kept):
+        def store(rows: slice, block: Row) -> Array:
+            for k, values in enumerate(block.kept):
                 if k not in out:
-                    out.setdefault(k, np.empty(n_rows, block.dtype))
-                out[k][rows] = block
-            return () if totals is None else np.asarray(totals)
+                    out.setdefault(k, np.empty(n_rows, values.dtype))
+                out[k][rows] = values
+            return block.summed
 
         totals = self._run(stage, shared, columns, spans(n_rows, size), size, store)
-        return Row(tuple(out[k] for k in range(len(out))), tuple(sum(totals[1:], totals[0])))
+        return Row(
+            tuple(out[k] for k in range(len(out))), tuple(map(sum, zip(*totals, strict=True)))
+        )
 
     def spread(self, values: Array, leaf: Array) -> Array:
         return _Spread(values, leaf)
+
+    def add(self, column: Array, other: Array) -> Array:
+        out = new_column(len(column))
+        if not isinstance(other, _Spread):
+            return np.add(column, other, out=out)
+        each(
+            lambda rows: add_gathered(column[rows], other.values, other.leaf[rows], out[rows]),
+            spans(len(column), 262_144),
+            self.threads,
+        )
+        return out
 
     def tally(self, leaf: Array, n_leaves: int, terms: tuple[Array, ...], ranged: Array) -> Tally:
         def tally_span(rows: slice) -> Array:
@@ -110,15 +115,13 @@ class HostRows:
     ) -> Tally:
         listed = np.empty(len(leaf), np.uint32)
         listed = listed[: list_rows(leaf, wanted, listed)]
-        size = _block_size(len(leaf))
-        if len(listed) <= 4 * 2048:
-            size = min(size, 2048)
+        size = block_size(len(leaf))
         blocks: Sequence[slice | Array] = spans(len(leaf), size)
         if len(listed) < 0.7 * len(leaf):  # Otherwise gathering the rows costs more than it saves.
             blocks = [listed[rows] for rows in spans(len(listed), size)] or [listed]
 
-        def tally_rows(rows: slice | Array, kept: tuple[Array, ...], _: None) -> Array:
-            return tally_block(_block(leaf, rows, _length(rows)), len(wanted), kept, kept[-1])
+        def tally_rows(rows: slice | Array, block: Row) -> Array:
+            return tally_block(_take(leaf, rows), len(wanted), block.kept, block.kept[-1])
 
         return merge_tallies(self._run(stage, shared, columns, blocks, size, tally_rows))
 
@@ -139,33 +142,23 @@ class HostRows:
         columns: Sequence[Array],
         blocks: Sequence[Any],
         size: int,
-        finish: Callable[..., Array],
+        collect: Callable[[Any, Row], Array],
     ) -> list[Array]:
-        """`finish(rows, kept, totals)` for the stage's output on each block of rows."""
-        compiled = _compiled(stage)
-
-        def start(rows: slice | Array) -> tuple[Any, ...]:
-            inputs = [_block(column, rows, size) for column in columns]
-            return rows, *compiled(shared, _length(rows), *inputs)
-
-        def collect(rows: slice | Array, kept: tuple[Array, ...], totals: Array) -> Array:
-            return finish(rows, tuple(np.asarray(k)[: _length(rows)] for k in kept), totals)
+        """`collect(rows, result)` for the stage's result on each block of rows."""
 
         def run_share(share: slice) -> list[Array]:
             # JAX returns at once, so XLA computes one block while this thread collects the last.
-            results, running = [], []
-            with float64(), jax.default_device(_cpu()):
-                for rows in blocks[share]:
-                    running.append(start(rows))
-                    if len(running) > 1:
-                        results.append(collect(*running.pop(0)))
-            return [*results, collect(*running.pop())]
+            own, results = blocks[share], []
+            running = _start(stage, shared, columns, own[0], size)
+            for k, rows in enumerate(own, 1):
+                done = running
+                if k < len(own):
+                    running = _start(stage, shared, columns, own[k], size)
+                results.append(collect(rows, _finish(_length(rows), done)))
+            return results
 
-        threads = max(min(self.threads, len(blocks) * size // _ROWS_PER_THREAD), 1)
-        shares = spans(len(blocks), -(-len(blocks) // threads))
-        return [result for share in each(run_share, shares, threads) for result in share]
-
-
-@functools.cache
-def _cpu() -> Any:
-    return jax.devices("cpu")[0]
+        if len(blocks) == 1:
+            return run_share(slice(None))
+        shares = spans(len(blocks), -(-len(blocks) // self.threads))
+        results = each(float64()(run_share), shares, self.threads)
+        return [result for share in results for result in share]

@@ -4,20 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fgb.arrays import Array
-from fgb.cpu.kernels import kernel
+from fgb.arrays import Array, read_only
+from fgb.cpu.kernels import add_lanes, kernel, raise_lanes
 from fgb.rows.protocol import Tally
 
 # Neighbouring rows add to different copies of a leaf's sums, or each would wait for the last.
 _COPIES = 4
-_LOW, _HIGH, _COUNT, _SUMS = range(4)
+_MINUS_LOW, _HIGH, _COUNT, _SUMS = range(4)
+_WIDTH = 8  # floats, a cache line
 
 
 def tally_block(leaf: Array, n_leaves: int, terms: tuple[Array, ...], ranged: Array) -> Array:
-    """A table of one block's statistics, for `merge_tallies`."""
-    cells = np.empty((n_leaves, _COPIES, _SUMS + len(terms)))
+    """A table of one block's statistics, for `merge_tallies`. There are at most three terms."""
     table = np.empty((_SUMS + len(terms), n_leaves))
-    _tally(leaf, terms, ranged, cells.ravel(), table)
+    first, second, third = ([*map(read_only, terms)] * 3)[:3]  # Unused lanes cost nothing.
+    ranged = read_only(ranged)
+    _tally(leaf, first, second, third, ranged, np.empty((n_leaves * _COPIES + 1) * _WIDTH), table)
     return table
 
 
@@ -25,38 +27,31 @@ def merge_tallies(tables: Sequence[Array]) -> Tally:
     """Add up blocks in their order, so that the number of threads changes nothing."""
     total = tables[0]
     for table in tables[1:]:
-        np.minimum(total[_LOW], table[_LOW], out=total[_LOW])
-        np.maximum(total[_HIGH], table[_HIGH], out=total[_HIGH])
+        np.maximum(total[:_COUNT], table[:_COUNT], out=total[:_COUNT])
         total[_COUNT:] += table[_COUNT:]
-    return Tally(total[_COUNT], tuple(total[_SUMS:]), total[_LOW], total[_HIGH])
+    return Tally(total[_COUNT], tuple(total[_SUMS:]), -total[_MINUS_LOW], total[_HIGH])
 
 
 @kernel
-def _tally(leaf: Array, terms: Array, ranged: Array, cells: Array, table: Array) -> None:
-    width = _SUMS + len(terms)
+def _tally(
+    leaf: Array, first: Array, second: Array, third: Array, ranged: Array, room: Array, table: Array
+) -> None:
+    cells = room[-(np.int64(room.ctypes.data) // 8) % _WIDTH :]  # Aligned to cache lines.
     cells[:] = 0.0
-    cells[_LOW::width] = np.inf
-    cells[_HIGH::width] = -np.inf
+    cells[_MINUS_LOW::_WIDTH] = cells[_HIGH::_WIDTH] = -np.inf
     for row in range(len(leaf)):
-        cell = cells[(np.int64(leaf[row]) * _COPIES + row % _COPIES) * width :]
-        value = ranged[row]
-        if value < cell[_LOW]:
-            cell[_LOW] = value
-        if value > cell[_HIGH]:
-            cell[_HIGH] = value
-        cell[_COUNT] += 1.0
-        for k in range(len(terms)):
-            cell[_SUMS + k] += terms[k][row]
+        cell = (np.int64(leaf[row]) * _COPIES + row % _COPIES) * _WIDTH
+        raise_lanes(cells, cell, (-ranged[row], ranged[row]))
+        add_lanes(cells, cell + _COUNT, (1.0, first[row], second[row], third[row]))
 
-    table[:] = 0.0
-    table[_LOW] = np.inf
-    table[_HIGH] = -np.inf
-    for copy in range(table.shape[1] * _COPIES):
-        cell, own = cells[copy * width :], table[:, copy // _COPIES]
-        own[_LOW] = min(own[_LOW], cell[_LOW])
-        own[_HIGH] = max(own[_HIGH], cell[_HIGH])
-        for k in range(_COUNT, width):
-            own[k] += cell[k]
+    for own in range(table.shape[1]):
+        copies = cells[own * _COPIES * _WIDTH :]
+        for k in range(len(table)):
+            total = copies[k]
+            for copy in range(1, _COPIES):
+                value = copies[copy * _WIDTH + k]
+                total = max(total, value) if k < _COUNT else total + value
+            table[k, own] = total
 
 
 @kernel
@@ -64,6 +59,12 @@ def gather(values: Array, index: Array, out: Array) -> None:
     """`out[:] = values[index]` for unsigned indices, at a third of NumPy's cost."""
     for row in range(len(index)):
         out[row] = values[index[row]]
+
+
+@kernel
+def add_gathered(column: Array, values: Array, index: Array, out: Array) -> None:
+    for row in range(len(index)):
+        out[row] = column[row] + values[index[row]]
 
 
 @kernel

@@ -44,7 +44,10 @@ class Rows(Protocol):
         """Apply `stage` to each row. The `spent` columns may be overwritten by the first kept."""
 
     def spread(self, values: Array, leaf: Array) -> Array:
-        """The column `values[leaf]`, for use in `map` and `tally_map` only."""
+        """The column `values[leaf]`, for use in these methods only."""
+
+    def add(self, column: Array, other: Array) -> Array:
+        """The sum of two columns."""
 
     def tally(self, leaf: Array, n_leaves: int, terms: tuple[Array, ...], ranged: Array) -> Tally:
         """Sum each of `terms`, and find the range of `ranged`, within each leaf."""

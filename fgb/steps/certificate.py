@@ -20,18 +20,22 @@ class Certificate(NamedTuple):
 
     @classmethod
     def of(cls, line: Line, proof: Proof, step: Array) -> Self:
-        xp, moves = line.rows.xp, proof.steps != 0
-        factors = proof.steps / step
-        shares = xp.where(moves, factors * factors * line.sq_norm, 0.0)
-        sq_norm, any_moves = shares.sum(), moves.any()
-        curvature = xp.where(shares > 0, shares / sq_norm * proof.curvature, 0.0).sum()
-        lipschitz = xp.where(moves, proof.lipschitz, 0.0).max()
-        return cls(
-            bound=line.point.risk + proof.change.sum() + any_moves * line.point.rounding,
-            alignment=xp.where(moves, -factors * line.slope, 0.0).sum(),
-            sq_norm=sq_norm,
-            lipschitz=lipschitz,
-            curvature=xp.minimum(curvature, lipschitz),
-            step=xp.where(any_moves, step, 0.0),
-            proof=proof.kind,
+        xp, steps = line.rows.xp, proof.steps
+        shares = steps * steps * line.sq_norm
+        total = shares.sum()
+
+        def moved() -> Self:
+            lipschitz = proof.lipschitz.max()
+            return cls(
+                bound=line.point.risk + proof.change.sum() + line.point.rounding,
+                alignment=-(steps @ line.slope) / step,
+                sq_norm=total / step**2,
+                lipschitz=lipschitz,
+                curvature=xp.minimum(shares @ proof.curvature / total, lipschitz),
+                step=step,
+                proof=proof.kind,
+            )
+
+        return line.rows.cond(
+            total > 0, moved, lambda: cls(line.point.risk, *xp.zeros(5), proof.kind)
         )

@@ -1,7 +1,8 @@
 """The risk along a direction, leaf by leaf."""
 
+import functools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,11 @@ from fgb.bounds import Interval, UnsupportedPrimitive, change_bound, hessian_ran
 from fgb.losses.objective import Objective, Point, weighted
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows, Stage, Tally
+
+
+class Survey(NamedTuple):
+    lipschitz: Array  # bounds the Hessian's size along the steps; loose where it varies in a leaf
+    looks_quadratic: Array  # a guess from extreme rows: the Hessian holds over `reach` steps
 
 
 @dataclass(frozen=True)
@@ -78,22 +84,12 @@ class Line:
         change, slope = self._tally(_evaluate, steps, wanted).sums
         return change / len(self.leaf), slope / len(self.leaf)
 
-    def looks_quadratic(self, steps: Array) -> Array:
-        """Whether the Hessian held over the step at a few extreme rows. A guess, never a bound."""
+    def survey(self, steps: Array, reach: Array = 1.0) -> Survey:
+        """What each leaf's ranges of scores and labels show, with no pass over the rows."""
         if self.basis is not None:
-            return self.rows.xp.zeros(1, bool)
-        shared = self.objective.loss, self.objective.label_range
-        return self.rows.map(_looks_quadratic, shared, *self.scores, steps).kept[0]
-
-    def leaf_lipschitz(self, steps: Array) -> Array:
-        """A bound on the Hessian's size over each leaf's ranges of scores and labels.
-
-        This takes no pass over the rows, and is loose where the Hessian varies within a leaf.
-        """
-        if self.basis is not None:
-            return self.rows.xp.full(1, self.rows.xp.inf)
-        shared = self.objective.loss, self.objective.label_range
-        return self.rows.map(_leaf_lipschitz, shared, *self.scores, steps).kept[0]
+            return Survey(self.rows.xp.full(1, self.rows.xp.inf), self.rows.xp.zeros(1, bool))
+        shared = self.objective.loss, self.rows.xp.array([*self.objective.label_range, reach])
+        return Survey(*self.rows.map(_survey, shared, *self.scores, steps).kept)
 
     def row_lipschitz(self, steps: Array, wanted: Array) -> tuple[Array, Array]:
         """Bounds on the Hessian's size along each row's move: their mean by `w h²`, and the largest."""
@@ -117,27 +113,20 @@ def _evaluate(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) 
     return Row(kept=(weighted(weight, value - loss(y, z)), weighted(weight, slope * move)))
 
 
-def _looks_quadratic(
-    shared: tuple[TracedLoss, Interval], low: Array, high: Array, step: Array
-) -> Row:
-    loss, labels = shared
+def _survey(shared: tuple[TracedLoss, Array], low: Array, high: Array, step: Array) -> Row:
+    loss, (*ends, reach) = shared
+    labels, far = Interval(*ends), reach * step
 
-    def holds(y: Array, z: Array) -> Array:
+    def hessian_holds(y: Array, z: Array) -> Array:
         _, slope, hessian = loss.taylor(y, z)
-        ratio = (loss.slope(y, z + step) - slope) / (hessian * step)
+        ratio = (loss.slope(y, z + far) - slope) / (hessian * far)
         return (hessian > 0) & (ratio > 0.4) & (ratio < 1.8)
 
-    ends = jnp.stack([low, high])
     # Robust losses curve most where the label equals the score, and not at all far from there.
-    y = jnp.concatenate([jnp.repeat(jnp.stack(labels), 2), jnp.clip(ends, *labels)])
-    return Row(kept=(jax.vmap(holds)(y, jnp.tile(ends, 3)).all(),))
-
-
-def _leaf_lipschitz(
-    shared: tuple[TracedLoss, Interval], low: Array, high: Array, step: Array
-) -> Row:
+    corners = [(y, z) for z in (low, high) for y in (*labels, jnp.clip(z, *labels))]
+    looks_quadratic = functools.reduce(jnp.logical_and, [hessian_holds(*c) for c in corners])
     swept = Interval(low + jnp.minimum(step, 0.0), high + jnp.maximum(step, 0.0))
-    return Row(kept=(_hessian_size(*shared, swept),))
+    return Row(kept=(_hessian_size(loss, labels, swept), looks_quadratic))
 
 
 def _row_lipschitz(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -> Row:

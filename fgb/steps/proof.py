@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from fgb.arrays import Array
-from fgb.steps.line import Line
+from fgb.steps.line import Line, Survey
 from fgb.steps.search import SUFFICIENT, search
 
 
@@ -38,9 +38,12 @@ def descent_bound(
     return risk - step * alignment + lipschitz * step**2 * sq_norm / 2
 
 
-def prove(line: Line, steps: Array) -> Proof:
-    """Prove descent for `steps`, shortening or dropping those for which it fails."""
-    rows, xp = line.rows, line.rows.xp
+def prove(line: Line, steps: Array, survey: Survey | None = None) -> Proof:
+    """Prove descent for `steps`, shortening or dropping those for which it fails.
+
+    `survey` saves surveying the same steps again.
+    """
+    rows = line.rows
     target = SUFFICIENT * steps * line.slope
 
     def descends(proof: Proof) -> Array:
@@ -49,7 +52,7 @@ def prove(line: Line, steps: Array) -> Proof:
     def failing(proof: Proof) -> Array:
         return ~(proof.change <= target)
 
-    lipschitz = line.leaf_lipschitz(steps)
+    lipschitz = (survey or line.survey(steps)).lipschitz
     by_leaf = by_theorem(line, steps, lipschitz, lipschitz)
     proof = rows.cond(
         by_leaf.change.sum() <= target.sum(),
@@ -66,28 +69,19 @@ def prove(line: Line, steps: Array) -> Proof:
         )
         return rows.cond(descends(evaluated), lambda: evaluated, lambda: no_step(line))
 
-    measurable = xp.abs(steps * line.slope).sum() > line.point.rounding
-    return rows.cond(
-        descends(proof),
-        lambda: proof,
-        lambda: rows.cond(measurable, without_theorem, lambda: no_step(line)),
-    )
+    return rows.cond(descends(proof), lambda: proof, without_theorem)
 
 
 def by_theorem(line: Line, steps: Array, curvature: Array, lipschitz: Array) -> Proof:
     """The descent theorem, applied to each leaf with its own constant."""
-    xp, moves = line.rows.xp, steps != 0
+    xp = line.rows.xp
     # The theorem needs the true slope, and an undefined derivative was replaced by zero.
-    spoiler = xp.where(line.point.n_undefined > 0, xp.inf, 0.0)
-    curvature, lipschitz = (
-        xp.where(moves, bound + spoiler, 0.0) for bound in (curvature, lipschitz)
-    )
+    bounds = xp.where(line.point.n_undefined > 0, xp.inf, xp.array([curvature, lipschitz]))
+    curvature, lipschitz = xp.where(steps != 0, bounds, 0.0)
     change = descent_bound(
         risk=0.0, alignment=-line.slope, sq_norm=line.sq_norm, lipschitz=curvature, step=steps
     )
-    return Proof(
-        steps, xp.where(moves, change, 0.0), _code(line, Kind.LIPSCHITZ), curvature, lipschitz
-    )
+    return Proof(steps, change, _code(line, Kind.LIPSCHITZ), curvature, lipschitz)
 
 
 def with_row_bounds(line: Line, proof: Proof, wanted: Array) -> Proof:
@@ -109,7 +103,7 @@ def with_enclosure(line: Line, proof: Proof, wanted: Array) -> Proof:
 
 
 def unproved(line: Line, steps: Array) -> Proof:
-    unknown = line.rows.xp.full_like(steps, line.rows.xp.inf)
+    unknown = line.rows.xp.where(steps != 0, line.rows.xp.inf, 0.0)
     return Proof(steps, unknown, _code(line, Kind.NONE), unknown, unknown)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from fgb.arrays import Array
-from fgb.steps.line import Line
+from fgb.steps.line import Line, Survey
 from fgb.steps.proof import Proof, by_theorem, no_step, prove, unproved
 from fgb.steps.search import search
 
@@ -32,18 +32,17 @@ class Certified:
     def __call__(self, line: Line, learning_rate: Array, is_newton: Array) -> Step:
         rows, xp = line.rows, line.rows.xp
         proposal = _downhill(line)
-        pending = rows.cond(
-            is_newton,
-            lambda: (proposal != 0) & ~line.looks_quadratic(proposal),
-            lambda: proposal != 0,
-        )
+        # Shrinkage forgives some overshoot, so the Hessian need only hold a few shrunk steps far.
+        reach = xp.minimum(3.0, 1 / learning_rate)
+        survey = line.survey(learning_rate * proposal, reach)
+        pending = (proposal != 0) & ~(survey.looks_quadratic & is_newton)
 
         def evaluate(factor: Array, wanted: Array) -> tuple[Array, Array]:
             change, slope = line.evaluate(factor * proposal, wanted)
             ridge = line.penalty * (factor * proposal) ** 2
             return change + ridge / 2, slope + ridge
 
-        def searched() -> Array:
+        def searched() -> tuple[Array, Survey]:
             factor, _ = search(
                 rows,
                 evaluate,
@@ -52,10 +51,11 @@ class Certified:
                 tolerance=xp.where(is_newton, xp.inf, TOL),
                 rounding=line.point.rounding / len(proposal),
             )
-            return xp.where(pending, factor * proposal, proposal)
+            steps = xp.where(pending, factor * proposal, proposal)
+            return steps, line.survey(learning_rate * steps)
 
-        steps = rows.cond(pending.any(), searched, lambda: proposal)
-        return Step(prove(line, learning_rate * steps), learning_rate, steps)
+        steps, survey = rows.cond(pending.any(), searched, lambda: (proposal, survey))
+        return Step(prove(line, learning_rate * steps, survey), learning_rate, steps)
 
 
 @dataclass(frozen=True)

@@ -22,15 +22,15 @@ from fgb.learners.trees.rules import (
 )
 from fgb.learners.trees.sampling import draw_chunk, round_again, round_chunk, total_chunk
 from fgb.learners.trees.splitting import best_gain, choose_cut
-from fgb.learners.trees.workspace import Features, Nodes, Sample, Scratch, Targets
-from fgb.model.trees import Tree
+from fgb.learners.trees.workspace import Features, Nodes, Sample, Scratch, Targets, scratch_of
+from fgb.model.trees import Routes, Tree, find_leaves, is_moved, plan_routes
 
 # Numba compiles a callee again for each Python constant that is passed to it.
 ROOT, ONE = np.int64(0), np.int64(1)
 
 
 def count_phases(depth: int) -> int:
-    return 4 + 3 * depth
+    return 4 + 3 * depth + 2
 
 
 def count_tasks(n_tiles: int, threads: int) -> int:
@@ -49,11 +49,11 @@ def grow(
     sample: Sample,
     nodes: Nodes,
     all_scratch: Scratch,
-    tree: Tree,
+    routes: Routes,
+    leaf: Array,
 ) -> None:
-    """Write a tree's splits to `tree`, and their number to `nodes.progress`."""
-    drawn, gains, keys, rank, ranked = all_scratch
-    scratch = Scratch(drawn[thread], gains[thread], keys[thread], rank[thread], ranked[thread])
+    """Write a tree to `routes`, and the leaf of every training row to `leaf`."""
+    scratch, tree = scratch_of(all_scratch, thread), routes.splits
     _start_tree(board, thread, features, targets, rules, sample, nodes, scratch)
     threads, n_tiles = len(nodes.bounds), len(sample.words)
     for level in range(depth):
@@ -72,7 +72,28 @@ def grow(
             _split_level(features, targets, sample, nodes, order, level, rules, scratch, tree)
         n_shards = threads if level + 1 < depth else 0
         while take_task(phases[2], thread, n_shards):
-            _divide_shard(features, sample, nodes, level, tree, task_of(phases[2], thread))
+            _divide_shard(features, sample, nodes, level, tree, task_of(phases[2], thread), scratch)
+    _route_all(board[-2:], thread, features, nodes, routes, scratch, leaf)
+
+
+@kernel
+def _route_all(
+    phases: Array,
+    thread: int,
+    features: Features,
+    nodes: Nodes,
+    routes: Routes,
+    scratch: Scratch,
+    leaf: Array,
+) -> None:
+    threads = len(nodes.bounds)
+    while take_task(phases[0], thread, ONE):
+        routes.first[1] = nodes.progress[0].n_splits
+        plan_routes(routes)
+    while take_task(phases[1], thread, threads):
+        task = task_of(phases[1], thread)
+        start, stop = task * len(leaf) // threads, (task + 1) * len(leaf) // threads
+        find_leaves(routes, features.codes, start, stop, scratch.bytes, leaf)
 
 
 @kernel
@@ -241,7 +262,13 @@ def _split_leaf(
 
 @kernel
 def _divide_shard(
-    features: Features, sample: Sample, nodes: Nodes, level: int, tree: Tree, shard: int
+    features: Features,
+    sample: Sample,
+    nodes: Nodes,
+    level: int,
+    tree: Tree,
+    shard: int,
+    scratch: Scratch,
 ) -> None:
     bounds, progress = nodes.bounds[shard], nodes.progress[0]
     for split in range(progress.level_start, progress.n_splits):
@@ -251,5 +278,8 @@ def _divide_shard(
         start, stop = bounds[leaf, 0], bounds[leaf, 1]
         rows, out = nodes.order[level % 2, start:stop], nodes.order[1 - level % 2, start:stop]
         byte = feature - features.tile_start[tile]
-        middle = start + divide_rows(sample.words[tile], byte, tree.moved[split], rows, out)
+        moved = tree.moved[split]
+        for code in range(features.n_codes[feature]):
+            scratch.bytes[code] = is_moved(moved, code)
+        middle = start + divide_rows(sample.bytes[tile, byte:], scratch.bytes, rows, out)
         bounds[leaf, 1], bounds[split + 1, 0], bounds[split + 1, 1] = middle, middle, stop

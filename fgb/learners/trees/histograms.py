@@ -5,7 +5,6 @@ import numpy as np
 from fgb.arrays import Array
 from fgb.cpu.kernels import kernel, prefetch
 from fgb.learners.trees.workspace import STRIDE, Features, Nodes, Sample
-from fgb.model.trees import is_moved
 
 _AHEAD = 24  # rows between asking for a row's data and using it
 
@@ -53,18 +52,17 @@ def subtract_histograms(features: Features, whole: Array, part: Array, tile: int
 
 
 @kernel
-def divide_rows(words: Array, byte: int, moved: Array, rows: Array, out: Array) -> int:
+def divide_rows(codes: Array, moves: Array, rows: Array, out: Array) -> int:
     """List the rows that stay at the front of `out` and the others at the back; count the first.
 
-    Each row is written to both ends and one end advances: there is no branch to mispredict.
+    Row `r` moves if `moves[codes[8 * r]]` is 1. Each row is written to both ends and one end
+    advances, so there is no branch to mispredict.
     """
-    front, back, shift = np.uint64(0), np.uint64(len(rows) - 1), np.uint64(8 * byte)
-    last = len(rows) - 1
+    front, back = np.uint64(0), np.uint64(len(rows) - 1)
     for position in range(len(rows)):
-        prefetch(words, rows[np.uint64(min(position + 2 * _AHEAD, last))])
         row = rows[position]
-        moves = np.uint64(is_moved(moved, np.uint8(words[row] >> shift)))
         out[front] = out[back] = row
-        front += np.uint64(1) - moves
-        back -= moves
+        step = np.uint64(moves[codes[np.uint64(8) * row]])
+        front += np.uint64(1) - step
+        back -= step
     return int(front)

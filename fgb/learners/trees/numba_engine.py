@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from fgb.arrays import Array
+from fgb.arrays import Array, read_only
 from fgb.cpu.threads import together
 from fgb.learners.trees.growing import count_phases, count_tasks, grow
 from fgb.learners.trees.rules import Rules
@@ -13,10 +13,10 @@ from fgb.learners.trees.workspace import (
     Features,
     Targets,
     allocate_nodes,
+    allocate_routes,
     allocate_sample,
     allocate_scratch,
 )
-from fgb.model.bins import N_CODES
 from fgb.model.trees import Tree
 
 _CELLS_PER_THREAD = 20_000  # rows times features; with fewer, waking a thread gains nothing
@@ -49,17 +49,12 @@ class NumbaEngine:
         self._rules = Rules.for_rows(capacity, min_rows, l2)
         self._nodes = allocate_nodes(n_features, capacity, depth, self.n_leaves, self._threads)
         self._scratch = allocate_scratch(self._threads)
+        self._routes = allocate_routes(self.n_leaves - 1)
         self._in_use = threading.Lock()
 
     def grow(self, residual: Array, weight: Array, seed: int) -> tuple[Tree, Array]:
         """A tree for these targets, and the leaf of each training row."""
-        room = self.n_leaves - 1
-        tree = Tree(
-            leaf=np.empty(room, np.int32),
-            feature=np.empty(room, np.int32),
-            moved=np.empty((room, N_CODES // 8), np.uint8),
-            gain=np.empty(room),
-        )
+        leaf = np.empty(len(residual), np.uint16)
         with self._in_use:
             together(
                 grow,
@@ -67,17 +62,17 @@ class NumbaEngine:
                 count_phases(self._depth),
                 count_tasks(len(self._sample.words), self._threads),
                 self._features,
-                Targets(residual, weight, seed),
+                Targets(read_only(residual), read_only(weight), seed),
                 self._rules,
                 self._depth,
                 self._sample,
                 self._nodes,
                 self._scratch,
-                tree,
+                self._routes,
+                leaf,
             )
-            n_splits = self._nodes.progress["n_splits"][0]
-        tree = Tree(*(column[:n_splits].copy() for column in tree))
-        return tree, tree(self._features.codes, self._threads)
+            n_splits = self._routes.first[1]
+            return Tree(*[column[:n_splits].copy() for column in self._routes.splits]), leaf
 
 
 def _tiles(n_features: int, threads: int) -> Array:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fgb.arrays import Array
+from fgb.cpu.kernels import inlined
 from fgb.model.bins import N_CODES
+from fgb.model.trees import BLOCK, Routes, Tree
 
 CHUNK = 4096  # rows that are rounded or sampled at a time
 STRIDE = N_CODES + 8  # Histograms a power of two apart would compete for the same cache sets.
@@ -50,6 +52,7 @@ class Sample(NamedTuple):
     expected_size: int  # 0 if all rows are used
     size: Array  # (1,)
     words: Array  # uint64 (tiles, capacity): a tile's codes side by side
+    bytes: Array  # the same memory as uint8
     packed: Array  # int64 (capacity,)
     origin: Array  # uint32 (capacity,) the training row
     chunk_totals: Array  # (chunks, 2)
@@ -70,6 +73,7 @@ class Scratch(NamedTuple):
     """One thread's working arrays."""
 
     drawn: Array  # uint32 (CHUNK,)
+    bytes: Array  # uint8 (BLOCK,)
     gains: Array  # (2 * N_CODES,) of each cut with missing values on the left, then on the right
     keys: Array  # (N_CODES,)
     rank: Array  # int64 (N_CODES,)
@@ -80,10 +84,12 @@ def allocate_sample(features: Features, expected_size: int) -> Sample:
     n_rows = features.codes.shape[1]
     # Ten standard deviations of the draw's size, and the chunk that may straddle the end.
     capacity = expected_size + 10 * int(expected_size**0.5) + CHUNK if expected_size else n_rows
+    words = np.empty((len(features.tile_start) - 1, capacity), "<u8")
     return Sample(
         expected_size,
         size=np.zeros(1, np.int64),
-        words=np.empty((len(features.tile_start) - 1, capacity), np.uint64),
+        words=words,
+        bytes=words.view(np.uint8),
         packed=np.empty(capacity, np.int64),
         origin=np.arange(capacity, dtype=np.uint32),
         chunk_totals=np.empty((-(-n_rows // CHUNK), 2)),
@@ -102,12 +108,29 @@ def allocate_nodes(n_features: int, capacity: int, depth: int, n_leaves: int, sh
     )
 
 
+def allocate_routes(n_splits: int) -> Routes:
+    splits = Tree(
+        leaf=np.empty(n_splits, np.int32),
+        feature=np.empty(n_splits, np.int32),
+        moved=np.empty((n_splits, N_CODES // 8), np.uint8),
+        gain=np.empty(n_splits),
+    )
+    return Routes.allocate(splits, np.zeros(2, np.int64))
+
+
 def allocate_scratch(threads: int) -> Scratch:
     """Every thread's scratch, stacked."""
     return Scratch(
         drawn=np.empty((threads, CHUNK), np.uint32),
+        bytes=np.empty((threads, BLOCK), np.uint8),
         gains=np.empty((threads, 2 * N_CODES)),
         keys=np.empty((threads, N_CODES)),
         rank=np.empty((threads, N_CODES), np.int64),
         ranked=np.empty((threads, N_CODES), np.int64),
     )
+
+
+@inlined
+def scratch_of(stacked: Scratch, k: int) -> Scratch:
+    drawn, bytes_, gains, keys, rank, ranked = stacked
+    return Scratch(drawn[k], bytes_[k], gains[k], keys[k], rank[k], ranked[k])
