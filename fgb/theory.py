@@ -69,7 +69,7 @@ def certify(
     require_number("step", step, allow_zero=True)
     with float64():
         objective, (scores, h) = _read(loss, y, sample_weight, scores=scores, direction=direction)
-        loss, labels, weights, _ = objective
+        loss, labels, weights, *_ = objective
         point = Point.collect(scores, _ROWS.map(_first_order, loss, labels, weights, scores))
         if not math.isfinite(point.risk):
             row = (~np.isfinite(objective.row_losses(_ROWS, scores))).argmax()

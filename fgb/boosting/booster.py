@@ -138,7 +138,7 @@ class Booster:
         rows, direction = HostRows(self.threads), self.method.direction
         with float64():
             loss = trace(self.loss)
-            objective = Objective.of(loss, data.labels, data.weights)
+            objective = Objective.of(loss, data.labels, data.weights).with_hessian(rows)
             start = checked_start(objective, rows, data.origin)
             if not quiet and (operation := unsupported_operation(loss)):
                 warnings.warn(

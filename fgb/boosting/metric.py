@@ -61,7 +61,7 @@ def linearise(
     spent: tuple[Array, ...] = (),
 ) -> tuple[Point, Metric]:
     """The point at `scores`. Returns to Newton weights once the secants agree with them."""
-    loss, labels, weights, _ = objective
+    loss, labels, weights, *_ = objective
 
     def over_rows(stage: Stage, *settings: Array) -> Row:
         return rows.map(stage, (loss, *settings), labels, weights, scores, spent=spent)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fgb.arrays import Array, Floats
+from fgb.arrays import Array
 from fgb.data.columns import Levels
 from fgb.data.dataset import read_vector, read_weights
 
@@ -26,7 +26,8 @@ def find_classes(y: Any, sample_weight: Any) -> Array:
     return np.array(classes, object if classes and isinstance(classes[0], str) else None)
 
 
-def encode_classes(y: Any, classes: Array, sample_weight: Any, name: str = "y") -> Floats:
+def encode_classes(y: Any, classes: Array, sample_weight: Any, name: str = "y") -> Array:
+    """Whether each row is of the second class."""
     (codes, levels, _), counts = _read(y, sample_weight, name)
     position = {label: float(k) for k, label in enumerate(classes.tolist())}
     encoded = np.array([*(position.get(level, np.nan) for level in levels), np.nan])[codes]
@@ -35,7 +36,7 @@ def encode_classes(y: Any, classes: Array, sample_weight: Any, name: str = "y") 
         raise ValueError(
             f"Row {row} of {name} is {levels[codes[row]]!r}, not one of the classes {list(position)}."
         )
-    return encoded
+    return encoded == 1
 
 
 def _read(y: Any, sample_weight: Any, name: str) -> tuple[Levels, Array]:

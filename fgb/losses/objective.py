@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fgb.arrays import Array, Floats
-from fgb.bounds import Interval
+from fgb.bounds import Interval, UnsupportedPrimitive, hessian_range
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows, as_column
 
@@ -20,11 +20,18 @@ class Objective(NamedTuple):
     labels: Array
     weights: Array | None  # with mean 1
     label_range: Interval
+    hessian: Array | None = None  # known if the loss is a convex parabola in the score
 
     @classmethod
     def of(cls, loss: TracedLoss, labels: Array, weights: Floats | None) -> Self:
         labels, weights = as_column(labels), None if weights is None else as_column(weights)
         return cls(loss, labels, weights, Interval(labels.min(), labels.max()))
+
+    def with_hessian(self, rows: Rows) -> Self:
+        """Find out whether the Hessian is the same everywhere, which spares each round a search."""
+        ends = (np.array([end]) for end in self.label_range)
+        (low,), (high,) = rows.map(_whole_hessian_range, self.loss, *ends).kept
+        return self._replace(hessian=high) if 0 < low == high < np.inf else self
 
     def risk(self, rows: Rows, scores: Array) -> Array:
         (total,) = rows.map(_total_loss, self.loss, self.labels, self.weights, scores).summed
@@ -82,6 +89,19 @@ def point_row(sample_weight: Array, z: Array, value: Array, slope: Array, weight
 
 def weighted(weight: Array | None, value: Array) -> Array:
     return value if weight is None else weight * value
+
+
+def enclose_hessian(loss: TracedLoss, label: Array | Interval, scores: Interval) -> Interval:
+    try:
+        return hessian_range(loss, label, scores)
+    except UnsupportedPrimitive:
+        return Interval(jnp.asarray(-jnp.inf), jnp.asarray(jnp.inf))
+
+
+def _whole_hessian_range(loss: TracedLoss, low: Array, high: Array) -> Row:
+    # Past 1e150 a square overflows, and a round whose risk is not finite is never kept.
+    scores = Interval(jnp.asarray(-1e150), jnp.asarray(1e150))
+    return Row(kept=tuple(enclose_hessian(loss, Interval(low, high), scores)))
 
 
 def _loss(loss: TracedLoss, y: Array, z: Array) -> Row:

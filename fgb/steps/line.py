@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from fgb.arrays import Array
-from fgb.bounds import Interval, UnsupportedPrimitive, change_bound, hessian_range
-from fgb.losses.objective import Objective, Point, weighted
+from fgb.bounds import Interval, UnsupportedPrimitive, change_bound
+from fgb.losses.objective import Objective, Point, enclose_hessian, weighted
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows, Stage, Tally
 
@@ -86,9 +86,12 @@ class Line:
 
     def survey(self, steps: Array, reach: Array = 1.0) -> Survey:
         """What each leaf's ranges of scores and labels show, with no pass over the rows."""
+        xp, hessian = self.rows.xp, self.objective.hessian
+        if hessian is not None:
+            return Survey(xp.full(len(steps), hessian), xp.full(len(steps), self.basis is None))
         if self.basis is not None:
-            return Survey(self.rows.xp.full(1, self.rows.xp.inf), self.rows.xp.zeros(1, bool))
-        shared = self.objective.loss, self.rows.xp.array([*self.objective.label_range, reach])
+            return Survey(xp.full(1, xp.inf), xp.zeros(1, bool))
+        shared = self.objective.loss, xp.array([*self.objective.label_range, reach])
         return Survey(*self.rows.map(_survey, shared, *self.scores, steps).kept)
 
     def row_lipschitz(self, steps: Array, wanted: Array) -> tuple[Array, Array]:
@@ -102,7 +105,7 @@ class Line:
         return self._tally(_enclose, steps, wanted).sums[0] / len(self.leaf)
 
     def _tally(self, stage: Stage, steps: Array, wanted: Array) -> Tally:
-        loss, labels, weights, _ = self.objective
+        loss, labels, weights, *_ = self.objective
         columns = labels, weights, self.point.scores, self.moves(steps)
         return self.rows.tally_map(stage, loss, *columns, leaf=self.leaf, wanted=wanted)
 
@@ -136,10 +139,7 @@ def _row_lipschitz(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Ar
 
 
 def _hessian_size(loss: TracedLoss, label: Any, scores: Interval) -> Array:
-    try:
-        low, high = hessian_range(loss, label, scores)
-    except UnsupportedPrimitive:
-        return jnp.inf
+    low, high = enclose_hessian(loss, label, scores)
     return jnp.maximum(-low, high)
 
 

@@ -28,7 +28,7 @@ class Trees:
         max_bins: The most bins for a numeric feature, at most 255.
         split_rows: How many rows choose each tree's splits. If there are more, a new sample is
             drawn for each tree, favouring large residuals. Leaf values and proofs use all rows.
-            "auto" samples only very large data; `None` never does.
+            "auto" samples above 675,000 rows; `None` never does.
         engine: "numba" grows trees on the CPU; so does "auto".
     """
 
@@ -66,7 +66,8 @@ class Trees:
     def _sample_size(self, n_rows: int) -> int:
         if self.split_rows != "auto":
             return int(self.split_rows or n_rows)
-        size = 300_000
+        # Fewer than 450,000 rows cost accuracy, and drawing most of the rows saves no time.
+        size = int(450 * max(n_rows, 1_000_000) ** 0.5)
         return size if n_rows > 1.5 * size else n_rows
 
     def _check_settings(self) -> None:

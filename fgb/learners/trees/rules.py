@@ -16,7 +16,7 @@ from numba.extending import register_jitable
 from fgb.arrays import Array
 
 TIE = 1 - 1e-5  # Gains this close to the best are ties. The first wins, whatever the rounding.
-FINER = 4.0  # A node is rounded again if its units can shrink by this factor.
+FINER = 16.0  # A node is rounded again if its units can shrink by this factor.
 
 
 class Rules(NamedTuple):
@@ -33,12 +33,12 @@ class Rules(NamedTuple):
 
 @register_jitable
 def units(total_residual: Array, total_weight: Array, rules: Rules) -> tuple[Array, Array]:
-    """The units in which sums of at most these sizes fill half of their fields."""
+    """The units in which sums of at most these sizes fill three quarters of their fields."""
     residual_bits = 63 - rules.count_bits - rules.weight_bits
     tiny = 1e-300  # Keeps zero totals from dividing by zero.
     return (
-        total_residual / (1 << (residual_bits - 1)) + tiny,
-        total_weight / (1 << (rules.weight_bits - 1)) + tiny,
+        total_residual / (3 << (residual_bits - 2)) + tiny,
+        total_weight / (3 << (rules.weight_bits - 2)) + tiny,
     )
 
 
@@ -107,7 +107,7 @@ def rounding_gain(node: Array, penalty: Array, rules: Rules) -> Array:
 @register_jitable
 def is_coarse(node: Array, best_gain: Array, penalty: Array, rules: Rules) -> Array:
     """Whether rounding may be hiding the node's best split, as it does beside a huge outlier."""
-    return (best_gain < 8 * rounding_gain(node, penalty, rules)) | (
+    return (best_gain < 2 * rounding_gain(node, penalty, rules)) | (
         4 * weight_of(node, rules) < count_of(node, rules)
     )
 
