@@ -42,7 +42,7 @@ def real(directory: Path, name: str, objective: str) -> Task:
 
 
 def synthetic(objective: str, n_rows: int = 1_000_000, n_features: int = 28) -> Task:
-    """Normal features, of which 20 act through 30 random interactions; as many rows again to test."""
+    """Normal features, 20 of which act through 30 interactions; as many rows again to test."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((2 * n_rows, n_features), dtype=np.float32)
     signal = np.zeros(len(X), np.float32)

@@ -1,5 +1,6 @@
 """Array types, and the floating-point setting that fgb computes under."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -11,6 +12,8 @@ Array: TypeAlias = Any
 """A NumPy array on the host; a JAX array or tracer under `jit`."""
 
 Floats: TypeAlias = NDArray[np.float64]
+
+_jax_process: dict[str, int] = {}
 
 
 def read_only(array: Array) -> Array:
@@ -28,5 +31,10 @@ def float64() -> Iterator[None]:
     """
     import jax  # Predicting with trees must not start JAX.
 
+    if _jax_process.setdefault("id", os.getpid()) != os.getpid():
+        raise RuntimeError(
+            "This process was forked after fgb had started JAX, whose threads do not survive a "
+            'fork. Start it with `multiprocessing.get_context("spawn")` or with joblib instead.'
+        )
     with jax.enable_x64(True), np.errstate(all="ignore"):
         yield

@@ -65,11 +65,11 @@ def boost_round(
     )
 
     def apply(proof: Proof) -> tuple[Proof, Point, Metric]:
-        scores, spent = (
-            rows.add(point.scores, line.moves(proof.steps)),
-            (point.residual, point.weight),
-        )
-        return proof, *linearise(rows, objective, metric, method.direction, scores, spent)
+        scores, spent = rows.add(point.scores, line.moves(proof.steps)), point[:2]
+        moved, new_metric = linearise(rows, objective, metric, method.direction, scores, spent)
+        # The same scores must report the same risk, even if it was summed in another order.
+        risk = rows.xp.where(proof.steps.any(), moved.risk, point.risk)
+        return proof, moved._replace(risk=risk), new_metric
 
     taken = apply(step.proof)
     # A proof is about real numbers. Where the computed loss is only rounding noise, it may rise.
@@ -81,7 +81,7 @@ def boost_round(
     if problem.held_out is not None:
         held_out_scores = carry.held_out_scores + rows.cond(
             proof.steps.any(),
-            lambda: term(problem.held_out.features),  # type: ignore[union-attr]
+            lambda: rows.xp.asarray(term(problem.held_out.features)),  # type: ignore[union-attr]
             lambda: rows.xp.zeros_like(carry.held_out_scores),
         )
         validation = problem.held_out.objective.risk(rows, held_out_scores)
@@ -92,5 +92,5 @@ def boost_round(
 def _line(rows: Rows, objective: Objective, point: Point, direction: Direction) -> Line:
     if isinstance(direction, Partition):
         _, leaf, n_leaves, l2 = direction
-        return Line.through_leaves(rows, objective, point, leaf, n_leaves, l2)
+        return Line.through_leaves(rows, objective, point, rows.xp.asarray(leaf), n_leaves, l2)
     return Line.along(rows, objective, point, rows.xp.asarray(direction.values, float))

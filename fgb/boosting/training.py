@@ -1,19 +1,17 @@
 """Run a whole fit: how many rounds, with progress, callbacks and warnings on the way."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
 from fgb.boosting.booster import Booster, State
+from fgb.boosting.diagnosis import warn_of_trouble
 from fgb.boosting.history import Report
 from fgb.data import Dataset
-from fgb.losses.checks import NAN_GRADIENT_ADVICE
 from fgb.model.additive import Model
 
 Callback = Callable[[State, Report], Any]
@@ -100,7 +98,7 @@ class Training:
                 fit = fit if n_rounds else fit.truncated(stopping.best_count)
                 self.keep(fit)
         if not is_trial:
-            _warn_of_trouble(state)
+            warn_of_trouble(state)
         return fit
 
 
@@ -128,7 +126,7 @@ class _EarlyStopping:
 
 
 def _hold_out(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
-    """Every fifth row in the order of the labels, so that rare classes and tails reach both parts."""
+    """Every fifth row in the order of the labels, so that rare classes reach both parts."""
     n_rows = len(data.labels)
     shuffled = np.random.default_rng(seed).permutation(n_rows)
     by_label = shuffled[np.argsort(data.labels[shuffled], kind="stable")]
@@ -136,10 +134,3 @@ def _hold_out(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     is_held = np.zeros(n_rows, bool)
     is_held[by_label[stride // 2 : -1 : stride]] = True
     return data.take(np.flatnonzero(~is_held)), data.take(np.flatnonzero(is_held))
-
-
-def _warn_of_trouble(state: State) -> None:
-    point = state.carry.point
-    if n_undefined := int(point.n_undefined):
-        message = f"The loss's gradient is NaN or infinite for {n_undefined} rows, which no longer"
-        warnings.warn(f"{message} steer the fit. {NAN_GRADIENT_ADVICE}", ConvergenceWarning, 2)

@@ -13,7 +13,7 @@ def find_classes(y: Any, sample_weight: Any) -> Array:
     """The two labels among the rows that have weight, sorted."""
     (codes, levels, _), counts = _read(y, sample_weight, "y")
     present = np.flatnonzero(np.bincount(codes[counts], minlength=len(levels)))
-    classes = sorted(levels[code] for code in present)  # type: ignore[type-var]
+    classes = sorted(np.array([levels[code] for code in present]).tolist())
     if len(classes) > 2 and any(isinstance(c, float) and not c.is_integer() for c in classes):
         raise ValueError("Unknown label type: y is continuous. Use `FGBRegressor`.")
     if len(classes) > 2:
@@ -34,7 +34,7 @@ def encode_classes(y: Any, classes: Array, sample_weight: Any, name: str = "y") 
     if (unknown := np.isnan(encoded) & counts).any():
         row = int(unknown.argmax())
         raise ValueError(
-            f"Row {row} of {name} is {levels[codes[row]]!r}, not one of the classes {list(position)}."
+            f"Row {row} of {name} is {levels[codes[row]]!r}, but the classes are {list(position)}."
         )
     return encoded == 1
 

@@ -1,6 +1,7 @@
 """Read any supported container as columns of two kinds, numbers and levels."""
 
 import datetime
+import numbers
 import sys
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -10,6 +11,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from fgb.arrays import Array
+
+_QUANTITIES = (numbers.Number, np.bool_, datetime.date, datetime.timedelta)
 
 
 class Numbers(NamedTuple):
@@ -92,9 +95,9 @@ def open_source(X: Any) -> Source:
 
 
 def as_array(data: Any) -> Array:
-    """`np.asarray`, except that masked entries become missing and numbers beside text stay numbers."""
+    """`np.asarray`, except that masked entries are missing and numbers never turn into text."""
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(float if data.dtype.kind in "biuf" else object).filled(np.nan)
+        return np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
     array = np.asarray(data)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported. Pass the real and imaginary parts apart.")
@@ -127,6 +130,8 @@ def read_series(series: nw.Series[Any]) -> Column:
     if dtype in (nw.Date, nw.Datetime, nw.Duration):
         time = series.dt.total_microseconds() if dtype == nw.Duration else series.dt.timestamp("us")
         return Numbers(read_series(time)[0], is_time=True)
+    if dtype == nw.Unknown and series.null_count() == len(series):
+        return Numbers(np.full(len(series), np.nan))
     if dtype.is_nested():
         raise TypeError(f"its type is {dtype}, and a feature holds one value a row.")
 
@@ -172,11 +177,25 @@ def _interpret(column: Levels) -> Column:
             f"it mixes text, such as {text!r}, with other values, such as {other!r}. "
             "Convert it to numbers, with NaN for missing values, or to strings."
         )
-    return as_numbers(column)
+    is_number = all(isinstance(level, _QUANTITIES) for level in column.levels)
+    return as_numbers(column) if is_number else column
 
 
 def as_numbers(column: Levels) -> Numbers:
+    """Levels that are numbers, dates or durations, as such. Types are kept if none is missing."""
     levels: Sequence[Any] = column.levels
-    is_time = bool(levels) and all(isinstance(level, datetime.date) for level in levels)
-    values = read_array(np.array(levels, "M8[us]"))[0] if is_time else [float(v) for v in levels]
-    return Numbers(np.append(values, np.nan)[column.codes], is_time)
+    for kind, dtype in ((datetime.date, "M8[us]"), (datetime.timedelta, "m8[us]")):
+        if levels and all(isinstance(level, kind) for level in levels):
+            times = read_array(np.array([_in_utc(level) for level in levels], dtype))
+            return Numbers(np.append(times[0], np.nan)[column.codes], is_time=True)
+    values = np.array(levels)
+    if values.dtype.kind not in "biuf":
+        values = np.array([float(level) for level in levels])
+    return Numbers(
+        (np.append(values, np.nan) if column.codes.min(initial=0) < 0 else values)[column.codes]
+    )
+
+
+def _in_utc(time: Any) -> Any:
+    has_zone = isinstance(time, datetime.datetime) and time.tzinfo is not None
+    return time.astimezone(datetime.UTC).replace(tzinfo=None) if has_zone else time

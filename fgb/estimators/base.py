@@ -176,10 +176,10 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
             self.initial_risk_ = fit.initial_risk
             self.n_estimators_ = len(fit.reports)
             self.n_features_in_ = len(data.schema.fields)
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if data.schema.names and all(isinstance(name, str) for name in data.schema.names):
                 self.feature_names_in_ = np.array(data.schema.names, object)
-            vars(self).update(attributes)
+            self.__dict__.update(attributes)
 
         n_rounds = None if self.n_estimators == "auto" else int(self.n_estimators)
         Training(booster, keep, self.callbacks or (), self.verbose).run(data, held_out, n_rounds)

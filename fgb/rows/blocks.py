@@ -28,7 +28,7 @@ def block_size(n_rows: int) -> int:
 
 
 def new_column(n_rows: int) -> Floats:
-    """Room for a column whose blocks XLA can read in place: it is aligned, with slack at the end."""
+    """Room for a column whose blocks XLA can read in place: aligned, with slack at the end."""
     room = np.empty(n_rows + -n_rows % block_size(n_rows) + 8)
     start = -room.ctypes.data % 64 // 8
     return room[start : start + n_rows]
@@ -94,5 +94,5 @@ def compile_stage(stage: Stage) -> Callable[..., tuple[list[Array], Array | None
         kept, summed = lax.fori_loop(0, lax.div(n_rows + chunk - 1, chunk), add_chunk, empty)
         return list(kept), jnp.stack(summed) if summed else None
 
-    on_cpu = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
+    on_cpu = jax.device_put(0, jax.devices("cpu")[0]).sharding
     return jax.jit(on_block, out_shardings=on_cpu, compiler_options=_XLA_OPTIONS)

@@ -23,7 +23,7 @@ Stage = Callable[..., Row]
 class Tally(NamedTuple):
     """Statistics of each leaf's rows; every array has one entry a leaf."""
 
-    count: Array  # type: ignore[assignment]
+    count: Array
     sums: tuple[Array, ...]
     low: Array  # +inf in an empty leaf
     high: Array

@@ -64,7 +64,7 @@ def search(
             _towards_zero_slope(rows, slope, low, low_slope, high, high_slope),
             trial * _retreat(rows, trial * slope, change, scaled_slope),
         )
-        pending &= ~(descends & flat) & ~narrow & (-slope * next_trial > rounding)
+        pending = pending & ~(descends & flat) & ~narrow & (-slope * next_trial > rounding)
         return _Search(found, next_trial, low, low_slope, high, high_slope, pending, n_passes + 1)
 
     zero, far = xp.zeros_like(slope), xp.full_like(slope, xp.inf)
