@@ -1,9 +1,11 @@
 """Gradient boosting on any differentiable loss, with a proof for every step."""
 
 from fgb import learners, losses, steps
+from fgb.audit import verify
 from fgb.boosting import Booster, Report, State
 from fgb.estimators import FGBClassifier, FGBRegressor
 from fgb.losses import Loss, loss, margin_loss
+from fgb.losses.report import check_loss
 from fgb.steps.proof import descent_bound
 from fgb.theory import certify, residuals, risk
 
@@ -15,6 +17,7 @@ __all__ = [
     "Report",
     "State",
     "certify",
+    "check_loss",
     "descent_bound",
     "learners",
     "loss",
@@ -23,4 +26,5 @@ __all__ = [
     "residuals",
     "risk",
     "steps",
+    "verify",
 ]

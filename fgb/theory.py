@@ -69,8 +69,7 @@ def certify(
     require_number("step", step, allow_zero=True)
     with float64():
         objective, (scores, h) = _read(loss, y, sample_weight, scores=scores, direction=direction)
-        loss, labels, weights, *_ = objective
-        point = Point.collect(scores, _ROWS.map(_first_order, loss, labels, weights, scores))
+        point = objective.point(_ROWS, scores)
         if not math.isfinite(point.risk):
             row = (~np.isfinite(objective.row_losses(_ROWS, scores))).argmax()
             raise ValueError(f"The loss is not finite at the given scores, first in row {row}.")
@@ -142,7 +141,3 @@ def _read(
     if weights is not None:
         weights = weights[kept] / weights[kept].mean()
     return Objective.of(trace(as_loss(loss)), labels, weights), list(map(as_column, values))
-
-
-def _first_order(loss: TracedLoss, y: Array, weight: Array, z: Array) -> Row:
-    return point_row(weight, z, *jax.value_and_grad(loss, 1)(y, z), 1.0)

@@ -75,7 +75,7 @@ def linearise(
         return Point.collect(scores, mapped), metric._replace(is_newton=mismatch < 0.1 * curvature)
 
     if direction == "gradient":
-        return Point.collect(scores, over_rows(_gradient_row)), metric
+        return objective.point(rows, scores, spent), metric
     return newton() if direction == "newton" else rows.cond(metric.is_newton, newton, secant)
 
 
@@ -102,11 +102,6 @@ def _adapted(metric: Metric, line: Line, steps: Array) -> Metric:
         damping=xp.fmax(damping + missed, damping / 2),
         floor=metric.floor,
     )
-
-
-def _gradient_row(shared: tuple[TracedLoss], y: Array, weight: Array, z: Array) -> Row:
-    value, slope = jax.value_and_grad(shared[0], 1)(y, z)
-    return point_row(weight, z, value, slope, 1.0)
 
 
 def _newton_row(shared: tuple[TracedLoss, Array], y: Array, weight: Array, z: Array) -> Row:

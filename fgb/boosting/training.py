@@ -98,7 +98,7 @@ class Training:
                 fit = fit if n_rounds else fit.truncated(stopping.best_count)
                 self.keep(fit)
         if not is_trial:
-            warn_of_trouble(state)
+            warn_of_trouble(self.booster, state)
         return fit
 
 

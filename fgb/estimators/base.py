@@ -49,6 +49,7 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
 
     Attributes:
         model_: The additive model.
+        loss_: The `Loss` that it was trained on.
         history_: For each field of `fgb.Report`, an array with one entry a round.
         initial_risk_: The training risk of the constant model.
         n_estimators_: The number of rounds in the model.
@@ -172,6 +173,7 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
 
         def keep(fit: Fit) -> None:
             self.model_ = dataclasses.replace(fit.model, link=link or fit.model.link)
+            self.loss_ = booster.loss
             self.history_ = tabulate(fit.reports)
             self.initial_risk_ = fit.initial_risk
             self.n_estimators_ = len(fit.reports)

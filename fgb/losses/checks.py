@@ -19,6 +19,10 @@ NAN_GRADIENT_ADVICE = (
     "`jnp.where(z > 0, jnp.log(jnp.where(z > 0, z, 1.0)), 0.0)`. Overflow does the same: write "
     "`jnp.logaddexp(0, z)` for `jnp.log(1 + jnp.exp(z))`."
 )
+WRONG_GRADIENT = (
+    "The loss's gradient points against its values, so no step along it can be proved. Check any "
+    "`custom_jvp`, `custom_vjp` or `stop_gradient` in it."
+)
 
 
 def checked_start(objective: Objective, rows: Rows, origin: Array | None = None) -> float:
@@ -59,7 +63,7 @@ def checked_start(objective: Objective, rows: Rows, origin: Array | None = None)
 def require_both_classes_matter(loss: TracedLoss, rows: Rows) -> None:
     """A formula in `y * z`, meant for labels -1 and +1, ignores the rows labelled 0."""
     scores = np.array([-8.1, -2.1, -0.6, -0.1, 0.1, 0.6, 2.1, 8.1])
-    moves = [slopes(loss, rows, np.full_like(scores, label), scores).any() for label in (0, 1)]
+    moves = [bool(slopes(loss, rows, np.full_like(scores, y), scores).any()) for y in (0, 1)]
     if moves[0] != moves[1]:
         raise ValueError(
             f"The loss `{loss.program.loss.name}` has zero gradient for the label "
@@ -70,6 +74,15 @@ def require_both_classes_matter(loss: TracedLoss, rows: Rows) -> None:
 
 def slopes(loss: TracedLoss, rows: Rows, labels: Floats, scores: Floats) -> Floats:
     return rows.map(_slope, loss, labels, scores).kept[0]
+
+
+def contradicts_values(loss: TracedLoss, rows: Rows, labels: Floats, scores: Floats) -> bool:
+    """Whether a tiny move against the gradient raises the loss for many rows, and the reverse."""
+    sample = Objective.of(loss, labels, None)
+    nudge = 1e-7 * (np.abs(scores).mean() or 1.0) * np.sign(slopes(loss, rows, labels, scores))
+    down, here, up = sample.row_losses(rows, scores + np.outer([-1, 0, 1], nudge))
+    wrong, right = ((down > here) & (here > up)).sum(), ((down < here) & (here < up)).sum()
+    return bool(wrong > 0.25 * (wrong + right))
 
 
 def unsupported_operation(loss: TracedLoss) -> str | None:
@@ -98,8 +111,8 @@ def _require_gradient(objective: Objective, rows: Rows, start: float) -> None:
         objective.loss, rows, objective.labels, np.full_like(objective.labels, start)
     ).any():
         raise ValueError(
-            f"The loss `{objective.loss.program.loss.name}` has zero gradient on every row at every "
-            "score that was tried, so there is nothing to fit. It ignores the score, or passes it "
+            f"The loss `{objective.loss.program.loss.name}` has zero gradient on every row at "
+            "every score that was tried, so there is nothing to fit. It ignores the score, or passes it "
             "through a step such as a comparison, `round` or `sign`. Use a smooth surrogate."
         )
 

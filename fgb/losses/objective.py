@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -36,6 +37,11 @@ class Objective(NamedTuple):
     def risk(self, rows: Rows, scores: Array) -> Array:
         (total,) = rows.map(_total_loss, self.loss, self.labels, self.weights, scores).summed
         return total / len(self.labels)
+
+    def point(self, rows: Rows, scores: Array, spent: tuple[Array, ...] = ()) -> "Point":
+        """The linearisation at `scores`, with the sample weights as its weights."""
+        columns = self.labels, self.weights, scores
+        return Point.collect(scores, rows.map(_first_order, self.loss, *columns, spent=spent))
 
     def sample(self, n_rows: int) -> Self:
         """About `n_rows` rows spread evenly over the sorted labels and their weights."""
@@ -102,6 +108,10 @@ def _whole_hessian_range(loss: TracedLoss, low: Array, high: Array) -> Row:
     # Past 1e150 a square overflows, and a round whose risk is not finite is never kept.
     scores = Interval(jnp.asarray(-1e150), jnp.asarray(1e150))
     return Row(kept=tuple(enclose_hessian(loss, Interval(low, high), scores)))
+
+
+def _first_order(loss: TracedLoss, y: Array, weight: Array, z: Array) -> Row:
+    return point_row(weight, z, *jax.value_and_grad(loss, 1)(y, z), 1.0)
 
 
 def _loss(loss: TracedLoss, y: Array, z: Array) -> Row:

@@ -1,0 +1,139 @@
+"""Prove a fitted model's rounds again, from the model and the data alone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from fgb.arrays import Array, float64
+from fgb.boosting import State
+from fgb.cpu.threads import count_threads
+from fgb.data import encode_classes, read_datasets
+from fgb.estimators import FGBClassifier
+from fgb.losses import LossLike, as_loss
+from fgb.losses.objective import Objective, Point
+from fgb.losses.tracing import trace
+from fgb.model.additive import Model, Term
+from fgb.rows import HostRows
+from fgb.steps import Line
+from fgb.steps.certificate import Certificate
+from fgb.steps.proof import Kind, no_step, prove, unproved
+
+_SLACK = 256  # times the risk's rounding allowance: another device adds rows in another order
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """The verdict on a model. `table` has one entry a round in each of its columns:
+
+    risk, bound, proof: As in `history_`, but computed afresh.
+    proved: The round's update, exactly as stored, is proved to lower the risk, or is zero.
+    matches: The update and the risk after it are the ones that the model's history records.
+    """
+
+    table: Mapping[str, Array]
+
+    @property
+    def ok(self) -> bool:
+        return bool((self.table["proved"] & self.table["matches"]).all())
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        proved, matches = self.table["proved"], self.table["matches"]
+        if self.ok:
+            return f"Verification(ok: all {len(proved)} rounds hold)"
+        first = int(np.argmin(proved & matches))
+        fault = "differs from its record" if proved[first] else "is not proved to descend"
+        return f"Verification(failed: the round at index {first} {fault})"
+
+
+class _Round(NamedTuple):
+    risk: float
+    bound: float
+    proof: str
+    proved: bool
+    length: float  # the root mean square of the update
+    rounding: float
+
+
+def verify(
+    model: Any, X: Any, y: Any, sample_weight: Any = None, loss: LossLike | None = None
+) -> Verification:
+    """Replay a fit on its training data, and prove each round again.
+
+    Nothing that training computed is trusted: scores, residuals and bounds are all recomputed.
+
+    Args:
+        model: A fitted estimator, a `Booster`'s state, or a bare model, which has no history to
+            compare with.
+        loss: Needed for a bare model. Otherwise it defaults to the loss of the fit.
+    """
+    if isinstance(model, Model):
+        if loss is None:
+            raise ValueError("A bare model does not hold its loss. Pass `loss=`.")
+        history = None
+    elif isinstance(model, State):
+        loss = loss or model.problem.objective.loss.program.loss.with_params(
+            **{k: float(v) for k, v in model.problem.objective.loss.floats.items()}
+        )
+        model, history = model.model, model.history
+    else:
+        check_is_fitted(model)
+        if isinstance(model, FGBClassifier):
+            y = encode_classes(y, model.classes_, sample_weight)
+        model, history, loss = model.model_, model.history_, loss or model.loss_
+
+    data, _ = read_datasets(X, y, sample_weight, None, None, None)
+    values = model.schema.read(X)
+    with float64():
+        objective = Objective.of(trace(as_loss(loss)), data.labels, data.weights)
+        features = model.encoder(values if data.origin is None else values[data.origin])
+        rounds = list(_replay(model, objective, features))
+    table = {name: np.array([r[k] for r in rounds]) for k, name in enumerate(_Round._fields)}
+    length, slack = table.pop("length"), _SLACK * table.pop("rounding")
+    table["proved"] = table["proved"].astype(bool)
+    table["matches"] = np.ones(len(rounds), bool)
+    if history is not None and len(history["risk"]) != len(rounds):
+        table["matches"][:] = False
+    elif history is not None:
+        table["matches"] = (
+            (np.abs(table["risk"] - history["risk"]) <= slack)
+            & (table["risk"] <= history["bound"] + slack)
+            & np.isclose(length, history["step"] * np.sqrt(history["sq_norm"]), rtol=1e-9, atol=0)
+        )
+    return Verification(table)
+
+
+def _replay(model: Model, objective: Objective, features: Any) -> Iterator[_Round]:
+    rows = HostRows(count_threads(None))
+    point = objective.point(rows, np.full(len(objective.labels), model.start))
+    for term in model.terms:
+        line, steps = _line(rows, objective, point, term, features), np.array(term.steps, float)
+        steps[line.sq_norm == 0] = 0.0  # A leaf with no rows changes no score.
+        proof = prove(line, steps) if steps.any() else no_step(line)
+        if not (is_proved := np.array_equal(proof.steps, steps)):  # It had to be shortened.
+            proof = unproved(line, steps)
+        certificate = Certificate.of(line, proof, 1.0)
+        point = objective.point(rows, rows.add(point.scores, line.moves(steps)))
+        yield _Round(
+            risk=point.risk,
+            bound=certificate.bound,
+            proof=Kind(int(proof.kind)).name.lower(),
+            proved=is_proved,
+            length=np.sqrt(certificate.sq_norm),
+            rounding=line.point.rounding,
+        )
+
+
+def _line(rows: HostRows, objective: Objective, point: Point, term: Term, features: Any) -> Line:
+    output = np.asarray(term.predictor(features))
+    if output.dtype.kind == "u":
+        n_leaves = len(term.steps)
+        if output.max() >= n_leaves:
+            raise ValueError(f"A term has {n_leaves} steps but sends rows to leaf {output.max()}.")
+        return Line.through_leaves(rows, objective, point, output, n_leaves, 0.0)
+    return Line.along(rows, objective, point, output.astype(float))
