@@ -246,7 +246,13 @@ def compare(directory, case, n_splits):
         losses.append([excess(case, y_test, s) for s in scores])
         proofs.extend(model.history_["proof"])
     ours, light, xgb = np.mean(losses, axis=0)
-    row = {"loss": case.loss_name, "data": case.data, "fgb": ours, "LightGBM": light, "XGBoost": xgb}
+    row = {
+        "loss": case.loss_name,
+        "data": case.data,
+        "fgb": ours,
+        "LightGBM": light,
+        "XGBoost": xgb,
+    }
     row |= {"gap, %": 100 * (ours / min(light, xgb) - 1), "rounds": len(proofs)}
     row["proved"] = np.isin(proofs, ["lipschitz", "enclosure"]).sum()
     return row | ({} if case.light is None else {"time": time_ratio(case, *train)})
@@ -257,7 +263,10 @@ def report(title, table):
     table = table.assign(**{f"vs {p}, %": 100 * (table.fgb / table[p] - 1) for p in PEERS})
     groups = table.groupby(table.loss.str.split().str[0], sort=False)
     summary = groups[[f"vs {peer}, %" for peer in PEERS]].mean()
-    summary["mean gap, %"], summary["worst gap, %"] = groups["gap, %"].mean(), groups["gap, %"].max()
+    summary["mean gap, %"], summary["worst gap, %"] = (
+        groups["gap, %"].mean(),
+        groups["gap, %"].max(),
+    )
     summary["proved, %"] = 100 * groups.proved.sum() / groups.rounds.sum()
     if "time" in table:
         summary["mean time"], summary["worst time"] = groups.time.mean(), groups.time.max()

@@ -34,10 +34,11 @@ class Verification:
     """
 
     table: Mapping[str, Array]
+    is_whole: bool = True  # the model has as many rounds as its history
 
     @property
     def ok(self) -> bool:
-        return bool((self.table["proved"] & self.table["matches"]).all())
+        return self.is_whole and bool((self.table["proved"] & self.table["matches"]).all())
 
     def __bool__(self) -> bool:
         return self.ok
@@ -46,6 +47,8 @@ class Verification:
         proved, matches = self.table["proved"], self.table["matches"]
         if self.ok:
             return f"Verification(ok: all {len(proved)} rounds hold)"
+        if not self.is_whole:
+            return "Verification(failed: the model and its history differ in length)"
         first = int(np.argmin(proved & matches))
         fault = "differs from its record" if proved[first] else "is not proved to descend"
         return f"Verification(failed: the round at index {first} {fault})"
@@ -98,8 +101,8 @@ def verify(
     table["proved"] = table["proved"].astype(bool)
     table["matches"] = np.ones(len(rounds), bool)
     if history is not None and len(history["risk"]) != len(rounds):
-        table["matches"][:] = False
-    elif history is not None:
+        return Verification(table, is_whole=False)
+    if history is not None:
         table["matches"] = (
             (np.abs(table["risk"] - history["risk"]) <= slack)
             & (table["risk"] <= history["bound"] + slack)

@@ -8,16 +8,15 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
-from fgb.arrays import Array, Floats, float64
+from fgb.arrays import Floats, float64
 from fgb.data import read_labels, read_weights
 from fgb.losses import LossLike, as_loss
 from fgb.losses.checks import slopes
-from fgb.losses.objective import Objective, Point, point_row
-from fgb.losses.tracing import TracedLoss, trace
-from fgb.rows import HostRows, Row, as_column
+from fgb.losses.objective import Objective
+from fgb.losses.tracing import trace
+from fgb.rows import HostRows, as_column
 from fgb.settings import require_number
 from fgb.steps import Line
 from fgb.steps.proof import Kind, Proof, by_theorem, with_enclosure

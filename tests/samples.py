@@ -66,5 +66,5 @@ def labels_for(loss, signal, seed=1):
 def assert_descends(model):
     """Each round kept its promise, and the promise was no worse than standing still."""
     risk, bound = model.history_["risk"], model.history_["bound"]
-    assert (risk <= bound).all()
+    assert (risk <= bound + 1e-18).all()  # A loss that cancels has rounding errors of its own.
     assert (bound <= np.append(model.initial_risk_, risk[:-1])).all()

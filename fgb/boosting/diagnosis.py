@@ -52,14 +52,14 @@ def _find_reason(booster: Booster, state: State) -> str | None:
             "towards their labels. If the loss has a scale, make it about as large as the errors."
         )
 
-    is_idle = state.reports[-1].step == 0
-    if is_idle and isinstance(booster.method.rule, DescentLemma) and _has_splits(state):
-        if state.initial_risk - state.risk < 0.5 * np.nanmean(np.abs(shortfall)):
-            return (
-                "`DescentLemma` needs a finite, positive bound on the Hessian, and a loss with "
-                "kinks has none. Use `steps.Certified()` or `steps.LineSearch()`."
-            )
-    if state.risk == state.initial_risk and residual.any() and _has_splits(state):
+    has_stopped = state.reports[-1].step == 0 and _has_splits(state)
+    has_far_to_go = state.initial_risk - state.risk < 0.5 * np.nanmean(np.abs(shortfall))
+    if has_stopped and has_far_to_go and isinstance(booster.method.rule, DescentLemma):
+        return (
+            "`DescentLemma` needs a finite, positive bound on the Hessian, and a loss with kinks "
+            "has none. Use `steps.Certified()` or `steps.LineSearch()`."
+        )
+    if has_stopped and state.risk == state.initial_risk and residual.any():
         return "No direction that the learner proposed lowered the risk."
     return None
 

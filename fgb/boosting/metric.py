@@ -1,9 +1,10 @@
-"""The weights under which a learner fits the residuals.
+"""What the learner is asked to fit, and under which weights.
 
-Newton weights, the Hessian's positive part, are best while the Hessian describes the loss over the
-length of a step. At a kink, or when the loss curves on a scale far below that length, it does not.
-Then each row is weighted by the rise of its slope across a typical step, its *secant*, and a
-damping term stands in for the curvature that those weights miss.
+Newton weights, the Hessian's positive part, are best if the Hessian says where each row's minimum
+is. With a kink, or a loss that curves on a scale far below that of the errors, it says nothing.
+Then the learner fits the loss as averaged over a *radius* around each score: the chord across that
+stretch is the slope, and the rise of the slope, the *secant*, is the curvature. Damping stands in
+for the rows whose minimum lies further off. Steps are still proved on the loss itself.
 """
 
 from typing import Literal, NamedTuple
@@ -12,44 +13,56 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fgb.arrays import Array
-from fgb.losses.checks import slopes
+from fgb.arrays import Array, Floats
 from fgb.losses.objective import Objective, Point, point_row, weighted
 from fgb.losses.tracing import TracedLoss
-from fgb.rows import Row, Rows, Stage
+from fgb.rows import Row, Rows
 from fgb.steps import Line
 
 DirectionName = Literal["auto", "newton", "gradient"]
 
+_DAMPING = 0.3  # times the mean size of the slope, over the radius
+_WIDEST = 0.9  # share of the gradient whose rows have their minimum within the radius
+_CURVED_SHARE = 0.3  # of the gradient must lie on rows with curvature, for Newton weights to work
+
+
+class Smoothing(NamedTuple):
+    radius: Array
+    damping: Array
+    reach: Array  # the share of the gradient that the radius is steered to cover
+
 
 class Metric(NamedTuple):
-    is_newton: Array
-    radius: Array  # the root mean square of the last step, before shrinkage
-    damping: Array  # added to every secant weight
-    floor: Array  # added to every weight, to keep it positive
+    """Which of the fields are present is settled before the first round."""
+
+    floor: Array | None = None  # keeps Newton weights positive
+    smoothing: Smoothing | None = None
+
+    @property
+    def is_newton(self) -> bool:
+        return self.floor is not None
 
 
 def initial_metric(
     objective: Objective, rows: Rows, start: float, direction: DirectionName
 ) -> Metric:
-    """Take the first radius from the loss itself, so that no scale is assumed."""
+    """Choose the weights, and take their scale from the loss itself."""
+    if direction == "gradient":
+        return Metric()
     sample = objective.sample(128)
     scores = np.full(len(sample.labels), start)
-    slope = np.nan_to_num(slopes(sample.loss, rows, sample.labels, scores), posinf=0, neginf=0)
-    # The shortest move that gains half as much as the best one, with every row going downhill.
-    radii = (np.ptp(sample.labels) or abs(start) or 1.0) * 2.0 ** np.arange(-47, 16)
-    if not 1e-6 < radii[47] < 1e6:  # A link may put the scores on a scale of their own.
-        radii = np.sort([*radii, *2.0 ** np.arange(-8, 8)])
-    losses = sample.row_losses(rows, start - np.append(0.0, radii)[:, None] * np.sign(slope))
-    gains = np.nan_to_num(np.fmax(losses[0] - losses[1:], 0.0), posinf=0).sum(axis=1)
-    radius = radii[np.argmax(gains >= gains.max() / 2)] if gains.any() else radii[47]
-    stiffness = weighted(sample.weights, np.abs(slope)).mean() / radius or np.float64(1.0)
-
-    newton = Metric(np.True_, radius, np.float64(0.0), 1e-12 * stiffness)
-    point, _ = linearise(rows, sample, newton, direction, scores)
-    if direction == "gradient" or (direction == "auto" and point.weight.mean() < FLAT * stiffness):
-        return newton._replace(is_newton=np.False_, damping=stiffness)
-    return newton
+    point, _ = linearise(rows, sample, Metric(np.float64(0.0)), direction, scores)
+    force = np.abs(point.residual)
+    radius = _natural_radius(sample, rows, start, np.sign(point.residual))
+    stiffness = force.mean() / radius or np.float64(1.0)
+    is_curved = point.weight > 0.01 * weighted(sample.weights, stiffness)
+    if (
+        direction == "newton"
+        or force @ is_curved >= _CURVED_SHARE * force.sum()
+        or _redescends(sample, rows, start, point.residual, 16 * radius)
+    ):
+        return Metric(floor=1e-12 * stiffness)
+    return Metric(smoothing=Smoothing(radius, _DAMPING * stiffness, np.float64(_WIDEST)))
 
 
 def linearise(
@@ -60,48 +73,58 @@ def linearise(
     scores: Array,
     spent: tuple[Array, ...] = (),
 ) -> tuple[Point, Metric]:
-    """The point at `scores`. Returns to Newton weights once the secants agree with them."""
-    loss, labels, weights, *_ = objective
-
-    def over_rows(stage: Stage, *settings: Array) -> Row:
-        return rows.map(stage, (loss, *settings), labels, weights, scores, spent=spent)
-
-    def newton() -> tuple[Point, Metric]:
-        return Point.collect(scores, over_rows(_newton_row, metric.floor)), metric
-
-    def secant() -> tuple[Point, Metric]:
-        mapped = over_rows(_secant_row, metric.radius, metric.damping + metric.floor)
-        mismatch, curvature = mapped.summed[-2:]
-        return Point.collect(scores, mapped), metric._replace(is_newton=mismatch < 0.1 * curvature)
-
-    if direction == "gradient":
+    """The point at `scores`, and the metric for the point after it."""
+    loss, columns = objective.loss, (objective.labels, objective.weights, scores)
+    if metric.is_newton:
+        mapped = rows.map(_newton_row, (loss, metric.floor), *columns, spent=spent)
+        return Point.collect(scores, mapped), metric
+    if metric.smoothing is None:
         return objective.point(rows, scores, spent), metric
-    return newton() if direction == "newton" else rows.cond(metric.is_newton, newton, secant)
+
+    xp, (radius, damping, reach) = rows.xp, metric.smoothing
+    mapped = rows.map(_secant_row, (loss, radius, damping), *columns, spent=spent)
+    force, risen, faded = mapped.summed[-3:]
+    covered = xp.maximum(risen, faded)
+    # Square roots of bounded ratios steer the radius without making it swing.
+    new_radius = radius * xp.sqrt(xp.clip(reach * force / covered, 0.5, 2.0))
+    new_damping = _DAMPING * force / len(scores) / new_radius
+    is_usable = (new_damping > 0) & (new_damping < xp.inf)
+    radius, damping = xp.where(
+        is_usable, xp.array([new_radius, new_damping]), xp.array([radius, damping])
+    )
+    return Point.collect(scores, mapped), Metric(smoothing=Smoothing(radius, damping, reach))
 
 
 def adapt(metric: Metric, line: Line, steps: Array) -> Metric:
-    """Learn from the unshrunk `steps` that the search found where the weights proposed others."""
-    is_unchanged = metric.is_newton & (steps == line.proposal).all()
-    return line.rows.cond(is_unchanged, lambda: metric, lambda: _adapted(metric, line, steps))
-
-
-def _adapted(metric: Metric, line: Line, steps: Array) -> Metric:
-    xp, moves = line.rows.xp, steps != 0
-
-    def total(by_leaf: Array) -> Array:
-        return xp.where(moves, by_leaf, 0.0).sum()
-
-    decrease, sq_length = total(-steps * line.slope), total(steps * steps * line.sq_norm)
-    proposed = xp.maximum(-line.proposal * line.slope, 0.0).sum()
-    # At a minimum along the step, the curvature that was met is the decrease over the length².
-    missed = (decrease - total(steps * steps * (line.stiffness + line.penalty))) / sq_length
-    damping = xp.where(metric.is_newton, 0.0, metric.damping)
-    return Metric(
-        is_newton=metric.is_newton & ~(decrease < proposed / 2),
-        radius=xp.where(sq_length > 0, xp.sqrt(sq_length), metric.radius),
-        damping=xp.fmax(damping + missed, damping / 2),
-        floor=metric.floor,
+    """Narrow the smoothing while it drowns the signal: it shifts the minimum of skewed errors."""
+    if metric.smoothing is None:
+        return metric
+    xp, stiffness = line.rows.xp, line.stiffness + line.penalty
+    smoothed_slope = -line.proposal * stiffness
+    signal, error = (
+        xp.where(stiffness > 0, slope**2 / stiffness, 0.0).sum()
+        for slope in (smoothed_slope, smoothed_slope - line.slope)
     )
+    reach = metric.smoothing.reach * xp.where(signal > 1.5 * error, 1.05, 0.8)
+    return Metric(smoothing=metric.smoothing._replace(reach=xp.clip(reach, 1e-3, _WIDEST)))
+
+
+def _natural_radius(sample: Objective, rows: Rows, start: float, downhill: Floats) -> Array:
+    """The shortest move that gains half as much as the best one, with every row going downhill."""
+    scale = np.ptp(sample.labels) or np.float64(abs(start) or 1.0)
+    radii = scale * 2.0 ** (1.5 * np.arange(-31, 32))  # A link may put the scores on any scale.
+    losses = sample.row_losses(rows, start + np.append(0.0, radii)[:, None] * downhill)
+    gains = np.nan_to_num(np.fmax(losses[0] - losses[1:], 0.0), posinf=0).sum(axis=1)
+    return radii[np.argmax(gains >= gains.max() / 2)] if gains.any() else radii[31]
+
+
+def _redescends(sample: Objective, rows: Rows, start: float, residual: Floats, far: float) -> bool:
+    """Whether the loss levels off uphill, as Cauchy's does and no convex loss can.
+
+    Smoothing would leave such a loss's distant rows behind; long Newton steps collect them.
+    """
+    here, uphill = sample.row_losses(rows, start - np.outer([0.0, far], np.sign(residual)))
+    return bool((uphill - here).sum() < 0.5 * far * np.abs(residual).sum())
 
 
 def _newton_row(shared: tuple[TracedLoss, Array], y: Array, weight: Array, z: Array) -> Row:
@@ -112,16 +135,19 @@ def _newton_row(shared: tuple[TracedLoss, Array], y: Array, weight: Array, z: Ar
 
 def _secant_row(shared: tuple[TracedLoss, Array, Array], y: Array, weight: Array, z: Array) -> Row:
     loss, radius, damping = shared
-    value, slope, hessian = loss.taylor(y, z)
-    secant = (loss.slope(y, z + radius) - loss.slope(y, z - radius)) / (2 * radius)
-    secant = _positive(jnp.where(jnp.isfinite(secant), secant, hessian)) + damping
-    kept, summed = point_row(weight, z, value, slope, secant)
-    agreement = jnp.abs(secant - _positive(hessian)), _positive(hessian)
-    return Row(kept, (*summed, *(weighted(weight, term) for term in agreement)))
+    (left, left_slope), (value, slope), (right, right_slope) = (
+        jax.value_and_grad(loss, 1)(y, z + offset) for offset in (-radius, 0.0, radius)
+    )
+    secant = _positive((right_slope - left_slope) / (2 * radius))
+    (residual, curvature), summed = point_row(weight, z, value, slope, secant + damping)
+    chord = (right - left) / (2 * radius)
+    smoothed = jnp.where(jnp.isfinite(chord), weighted(weight, -chord), residual)
+
+    # A convex loss covers a row by the rise of its slope; any other once the slope has faded.
+    has_faded = ~(jnp.where(slope > 0, left_slope, right_slope) / slope > 0.5)
+    covered = weighted(weight, secant * radius), has_faded * jnp.abs(residual)
+    return Row((smoothed, curvature, residual), (*summed, jnp.abs(residual), *covered))
 
 
 def _positive(curvature: Array) -> Array:
     return jnp.where((curvature > 0) & (curvature < jnp.inf), curvature, 0.0)
-
-
-FLAT = 1e-3

@@ -66,20 +66,21 @@ class Objective(NamedTuple):
 class Point(NamedTuple):
     """The risk at some scores, and what a learner is to fit there."""
 
-    residual: Array  # (rows,) sample weight times -dloss/dz
+    residual: Array  # (rows,) sample weight times -dloss/dz, or a smoothed version of that
     weight: Array  # (rows,) sample weight times a positive stand-in for the Hessian
     scores: Array  # (rows,)
     risk: Array
     rounding: Array  # an allowance for the floating-point error of `risk`
     n_undefined: Array  # rows whose derivative is not finite; their residual is 0
+    true_residual: Array | None  # (rows,) if `residual` is smoothed
 
     @classmethod
     def collect(cls, scores: Array, mapped: Row) -> Self:
         """From the result of mapping `point_row`."""
         loss, size, n_undefined = mapped.summed[:3]
-        residual, weight = mapped.kept
-        n_rows = len(scores)
-        return cls(residual, weight, scores, loss / n_rows, _ROUNDING * size / n_rows, n_undefined)
+        residual, weight, true_residual = (*mapped.kept, None)[:3]
+        risk, rounding = loss / len(scores), _ROUNDING * size / len(scores)
+        return cls(residual, weight, scores, risk, rounding, n_undefined, true_residual)
 
 
 def point_row(sample_weight: Array, z: Array, value: Array, slope: Array, weight: Array) -> Row:

@@ -111,7 +111,10 @@ def _inspect(loss: TracedLoss, y: Floats, low: Floats, high: Floats) -> tuple[bo
     ends = outer_low, low - margin, high + margin, outer_high
     values, slopes = np.stack([_ROWS.map(_probe, loss, y, z, z).kept[:2] for z in ends], axis=1)
     is_real &= (np.abs(values) < 1e15 * np.abs(values).min(axis=0) + 1e15).all(axis=0)
-    jumps = [np.abs(f[2] - f[1]) > 1e-4 * np.ptp(f, axis=0) + 1e-9 * np.abs(f[1]) for f in (values, slopes)]
+    jumps = [
+        np.abs(f[2] - f[1]) > 1e-4 * np.ptp(f, axis=0) + 1e-9 * np.abs(f[1])
+        for f in (values, slopes)
+    ]
     return bool((is_real & (jumps[0] | jumps[1])).any()), bool(is_real.any())
 
 

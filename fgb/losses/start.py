@@ -71,7 +71,7 @@ def _rank_guesses(sample: Objective, rows: Rows) -> list[float]:
 
 
 def _descend(probe: Callable[[float], _Probe], best: _Probe, spread: float) -> tuple[_Probe, int]:
-    """Take Newton steps while they shrink fast; otherwise double the stride, or halve the bracket."""
+    """Take Newton steps while they shrink fast; else double the stride, or halve the bracket."""
     negligible = _TOLERANCE * best.size
     wall = None  # The minimum lies between `best` and here.
     last, n_expansions = math.inf, 0

@@ -55,8 +55,8 @@ def trace(loss: Loss) -> TracedLoss:
     if [value.shape for value in jaxpr.out_avals] != [()]:
         shapes = " and ".join(str(value.shape) for value in jaxpr.out_avals) or "None"
         raise ValueError(
-            f"The loss `{loss.name}` returned {shapes} for one row, but it must return one scalar, "
-            "of shape (). It gets a single label and a single score, and fgb takes the derivatives. "
+            f"The loss `{loss.name}` returned {shapes} for one row, but it must return a scalar, "
+            "of shape (). It gets one label and one score, and fgb takes the derivatives. "
             "Add up a vector's terms with `jnp.sum`."
         )
     # The function alone would not do as the key: it may read a variable that has since changed.

@@ -1,6 +1,6 @@
 """What a proof says about the whole update, in the terms of the descent theorem."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from fgb.arrays import Array
 from fgb.steps.line import Line
@@ -19,12 +19,12 @@ class Certificate(NamedTuple):
     proof: Array  # a `Kind`
 
     @classmethod
-    def of(cls, line: Line, proof: Proof, step: Array) -> Self:
+    def of(cls, line: Line, proof: Proof, step: Array) -> "Certificate":
         xp, steps = line.rows.xp, proof.steps
         shares = steps * steps * line.sq_norm
         total = shares.sum()
 
-        def moved() -> Self:
+        def moved() -> Certificate:
             lipschitz = proof.lipschitz.max()
             return cls(
                 bound=line.point.risk + proof.change.sum() + line.point.rounding,
@@ -36,6 +36,6 @@ class Certificate(NamedTuple):
                 proof=proof.kind,
             )
 
-        return line.rows.cond(
-            total > 0, moved, lambda: cls(line.point.risk, *xp.zeros(5), proof.kind)
-        )
+        zero = xp.zeros(())
+        unmoved = cls(line.point.risk, zero, zero, zero, zero, zero, proof.kind)
+        return line.rows.cond(total > 0, moved, lambda: unmoved)

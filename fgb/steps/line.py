@@ -57,6 +57,10 @@ class Line:
         sq_norm = (count if objective.weights is None else sums[2]) / n_rows
         penalty = stiffness.sum() * (l2 / n_rows)
         proposal = rows.xp.where(stiffness > 0, -slope / (stiffness + penalty), 0.0)
+        if point.true_residual is not None:
+            slope = (
+                rows.tally(leaf, n_leaves, (point.true_residual,), point.scores).sums[0] / -n_rows
+            )
         leaves = slope, stiffness, penalty, sq_norm, proposal, Interval(*scores)
         return cls(rows, objective, point, leaf, None, *leaves)
 
@@ -65,7 +69,8 @@ class Line:
         """A single leaf, which proposes the step 1."""
         xp, n_rows = rows.xp, len(direction)
         leaf, squares = xp.zeros(n_rows, "uint16"), direction * direction
-        terms = -point.residual * direction, point.weight * squares
+        residual = point.residual if point.true_residual is None else point.true_residual
+        terms = -residual * direction, point.weight * squares
         _, sums, *scores = rows.tally(
             leaf, 1, (*terms, weighted(objective.weights, squares)), point.scores
         )
@@ -95,7 +100,7 @@ class Line:
         return Survey(*self.rows.map(_survey, shared, *self.scores, steps).kept)
 
     def row_lipschitz(self, steps: Array, wanted: Array) -> tuple[Array, Array]:
-        """Bounds on the Hessian's size along each row's move: their mean by `w h²`, and the largest."""
+        """Bounds on the Hessian's size along the rows' moves: their mean by `w h²`, and largest."""
         tally = self._tally(_row_lipschitz, steps, wanted)
         mean = tally.sums[0] / len(self.leaf) / (self.sq_norm * steps * steps)
         return self.rows.xp.fmin(mean, tally.high), tally.high

@@ -121,7 +121,6 @@ def _with_backtracking(line: Line, proof: Proof, wanted: Array) -> Proof:
         lambda factor, pending: line.evaluate(factor * proof.steps, pending),
         slope,
         wanted & (slope < 0),
-        tolerance=xp.inf,
         rounding=line.point.rounding / len(slope),
         max_passes=8,
     )

@@ -17,40 +17,40 @@ class Step(NamedTuple):
 
 @runtime_checkable
 class StepRule(Protocol):
-    def __call__(self, line: Line, learning_rate: Array, is_newton: Array) -> Step:
-        """`is_newton` says that the line's stiffness is the Hessian, so its proposal has a scale."""
+    def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
+        """`is_newton` says that the line's stiffness is the Hessian."""
 
 
 @dataclass(frozen=True)
 class Certified:
     """Search each leaf's unshrunk step, shrink it by the learning rate, and prove it.
 
-    A Newton step is kept if it descends enough, so on benign losses this is Newton boosting. Any
-    other proposal only starts a search for the leaf's minimum.
+    A Newton step is kept if it descends enough, so on benign losses this is Newton boosting. The
+    step of a smoothed loss needs no search. A plain gradient step, which has no scale of its own,
+    only starts a search for the leaf's minimum.
     """
 
-    def __call__(self, line: Line, learning_rate: Array, is_newton: Array) -> Step:
+    def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
         rows, xp = line.rows, line.rows.xp
         proposal = _downhill(line)
+        if line.point.true_residual is not None:
+            return Step(prove(line, learning_rate * proposal), learning_rate, proposal)
         # Shrinkage forgives some overshoot, so the Hessian need only hold a few shrunk steps far.
         reach = xp.minimum(3.0, 1 / learning_rate)
         survey = line.survey(learning_rate * proposal, reach)
         pending = (proposal != 0) & ~(survey.looks_quadratic & is_newton)
 
-        def evaluate(factor: Array, wanted: Array) -> tuple[Array, Array]:
-            change, slope = line.evaluate(factor * proposal, wanted)
-            ridge = line.penalty * (factor * proposal) ** 2
-            return change + ridge / 2, slope + ridge
-
         def searched() -> tuple[Array, Survey]:
             factor, _ = search(
                 rows,
-                evaluate,
+                lambda factor, wanted: line.evaluate(factor * proposal, wanted),
                 proposal * line.slope,
                 pending,
-                tolerance=xp.where(is_newton, xp.inf, TOL),
+                tolerance=None if is_newton else 0.2,
                 rounding=line.point.rounding / len(proposal),
             )
+            if not is_newton:  # The search has undone the learner's ridge.
+                factor = factor * line.stiffness / (line.stiffness + line.penalty)
             steps = xp.where(pending, factor * proposal, proposal)
             return steps, line.survey(learning_rate * steps)
 
@@ -62,7 +62,7 @@ class Certified:
 class LineSearch:
     """Classic gradient boosting: minimise the risk along the whole direction, then shrink."""
 
-    def __call__(self, line: Line, learning_rate: Array, is_newton: Array) -> Step:
+    def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
         xp, proposal = line.rows.xp, _downhill(line)
         moves, slope = proposal != 0, _total(line, proposal, proposal * line.slope)
 
@@ -85,7 +85,7 @@ class DescentLemma:
     or the Hessian is zero, there is no such step.
     """
 
-    def __call__(self, line: Line, learning_rate: Array, is_newton: Array) -> Step:
+    def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
         rows, xp, proposal = line.rows, line.rows.xp, _downhill(line)
         moves = proposal != 0
         (alignment,) = _total(line, proposal, -proposal * line.slope)
@@ -129,7 +129,7 @@ class _Segment(NamedTuple):
 class Fixed:
     """The learner's proposal times the learning rate, with no search and no proof. A baseline."""
 
-    def __call__(self, line: Line, learning_rate: Array, is_newton: Array) -> Step:
+    def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
         proposal = _downhill(line)
         return Step(unproved(line, learning_rate * proposal), learning_rate, proposal)
 
@@ -143,6 +143,3 @@ def _downhill(line: Line) -> Array:
 def _total(line: Line, steps: Array, by_leaf: Array) -> Array:
     """The sum over the leaves that move, as an array of one entry."""
     return line.rows.xp.where(steps != 0, by_leaf, 0.0).sum(keepdims=True)
-
-
-TOL = 0.2

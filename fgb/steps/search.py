@@ -34,14 +34,15 @@ def search(
     slope: Array,
     pending: Array,
     *,
-    tolerance: Array,
     rounding: Array,
+    tolerance: float | None = None,
     max_passes: int = 30,
 ) -> Found:
     """Find factors that descend sufficiently, starting at 1, for functions with `slope < 0` at 0.
 
-    The search goes on until the slope, or the bracket, has shrunk to `tolerance` of its first size.
-    With an infinite tolerance it only backtracks. A NaN counts as having gone too far. A decrease
+    With a `tolerance`, it goes on until the slope or the bracket has shrunk to that share of its
+    first size. Without one, it never goes beyond 1, and accepts any shorter step that is not timid.
+    A NaN counts as having gone too far. A decrease
     smaller than `rounding` cannot be measured and is given up.
     """
     xp = rows.xp
@@ -57,14 +58,17 @@ def search(
         short = better & (trial_slope < 0)
         low, low_slope = xp.where(short, trial, low), xp.where(short, trial_slope, low_slope)
         high, high_slope = xp.where(short, high, trial), xp.where(short, high_slope, trial_slope)
-        flat = xp.abs(trial_slope) <= -tolerance * slope
-        narrow = high - low <= tolerance * low
+        if tolerance is None:
+            is_done = descends & ((trial == 1) | (trial_slope > 0.9 * slope)) | (high < 2 * low)
+        else:
+            is_done = descends & (xp.abs(trial_slope) <= -tolerance * slope)
+            is_done = is_done | (high - low <= tolerance * low)
         next_trial = xp.where(
             found.factor > 0,
             _towards_zero_slope(rows, slope, low, low_slope, high, high_slope),
             trial * _retreat(rows, trial * slope, change, scaled_slope),
         )
-        pending = pending & ~(descends & flat) & ~narrow & (-slope * next_trial > rounding)
+        pending = pending & ~is_done & (-slope * next_trial > rounding)
         return _Search(found, next_trial, low, low_slope, high, high_slope, pending, n_passes + 1)
 
     zero, far = xp.zeros_like(slope), xp.full_like(slope, xp.inf)
@@ -90,5 +94,6 @@ def _towards_zero_slope(
     xp = rows.xp
     share = xp.where(high_slope > 0, low_slope / (low_slope - high_slope), 0.5)
     inside = low + (high - low) * xp.fmin(xp.fmax(share, 0.1), 0.9)
+    inside = xp.where((low > 0) & (high > 8 * low), xp.sqrt(low * high), inside)
     growth = xp.where(low_slope > slope, slope / (slope - low_slope), xp.inf)
     return xp.where(high < xp.inf, inside, low * xp.minimum(growth, 4.0))
