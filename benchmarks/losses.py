@@ -255,7 +255,18 @@ def compare(directory, case, n_splits):
     }
     row |= {"gap, %": 100 * (ours / min(light, xgb) - 1), "rounds": len(proofs)}
     row["proved"] = np.isin(proofs, ["lipschitz", "enclosure"]).sum()
-    return row | ({} if case.light is None else {"time": time_ratio(case, *train)})
+    return row
+
+
+def time_table(directory):
+    rows = []
+    for case in BUILT_IN:
+        (X, y), *_ = next(splits(directory, case, 1))
+        rows.append(
+            (case.loss_name.split()[0], len(y), case.data.split()[0], time_ratio(case, X, y))
+        )
+    table = pd.DataFrame(rows, columns=["loss", "rows", "data", "ratio"])
+    return table.pivot_table("ratio", ["rows", "data"], "loss")
 
 
 def report(title, table):
@@ -268,8 +279,6 @@ def report(title, table):
         groups["gap, %"].max(),
     )
     summary["proved, %"] = 100 * groups.proved.sum() / groups.rounds.sum()
-    if "time" in table:
-        summary["mean time"], summary["worst time"] = groups.time.mean(), groups.time.max()
     print(f"\n{summary.round(2).to_string()}", flush=True)
 
 
@@ -296,8 +305,13 @@ def main():
     parser.add_argument("--data", type=Path, required=True, help="a directory of Parquet files")
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--only", choices=["accuracy", "time"])
     options = parser.parse_args()
 
+    if options.only != "accuracy":
+        print(f"Fit time over LightGBM's\n{time_table(options.data).round(2).to_string()}")
+    if options.only == "time":
+        return
     for title, cases in (("Peers' built-in losses", BUILT_IN), ("Peers given autodiff", AUTODIFF)):
         table = pd.DataFrame(compare(options.data, case, options.splits) for case in cases)
         report(title, table)

@@ -159,7 +159,7 @@ def test_smoothing_does_not_shift_the_quantiles_of_skewed_errors(alpha):
 
 
 def test_tied_labels_do_not_stall_a_kinked_loss():
-    X, y = line()
+    X, _ = line()
     grades = np.round(4 * X[:, 0])
     assert fit(absolute, X, grades).history_["risk"][-1] < 0.02
     assert fit(lambda y, z: jnp.sqrt((y - z) ** 2), X, grades).history_["risk"][-1] < 0.02

@@ -112,8 +112,8 @@ def _require_gradient(objective: Objective, rows: Rows, start: float) -> None:
     ).any():
         raise ValueError(
             f"The loss `{objective.loss.program.loss.name}` has zero gradient on every row at "
-            "every score that was tried, so there is nothing to fit. It ignores the score, or passes it "
-            "through a step such as a comparison, `round` or `sign`. Use a smooth surrogate."
+            "every score that was tried, so there is nothing to fit. It ignores the score, or "
+            "passes it through a step such as a comparison or `round`. Use a smooth surrogate."
         )
 
 

@@ -48,19 +48,17 @@ class Line:
         cls, rows: Rows, objective: Objective, point: Point, leaf: Array, n_leaves: int, l2: float
     ) -> Self:
         """Each leaf proposes its penalised Newton step."""
-        terms = (point.residual, point.weight)
-        if objective.weights is not None:
-            terms += (objective.weights,)  # type: ignore[assignment]
-        count, sums, *scores = rows.tally(leaf, n_leaves, terms, point.scores)
-        n_rows = len(leaf)
-        slope, stiffness = sums[0] / -n_rows, sums[1] / n_rows
-        sq_norm = (count if objective.weights is None else sums[2]) / n_rows
-        penalty = stiffness.sum() * (l2 / n_rows)
-        proposal = rows.xp.where(stiffness > 0, -slope / (stiffness + penalty), 0.0)
-        if point.true_residual is not None:
-            slope = (
-                rows.tally(leaf, n_leaves, (point.true_residual,), point.scores).sums[0] / -n_rows
-            )
+        # The true residuals and the sample weights are often absent.
+        columns = point.residual, point.weight, point.true_residual, objective.weights
+        present = tuple(column for column in columns if column is not None)
+        count, sums, *scores = rows.tally(leaf, n_leaves, present[:3], point.scores)
+        if present[3:]:
+            sums += rows.tally(leaf, n_leaves, present[3:], point.scores).sums
+        residual, stiffness, *others = (total / len(leaf) for total in sums)
+        slope = -(residual if point.true_residual is None else others[0])
+        sq_norm = count / len(leaf) if objective.weights is None else others[-1]
+        penalty = stiffness.sum() * (l2 / len(leaf))
+        proposal = rows.xp.where(stiffness > 0, residual / (stiffness + penalty), 0.0)
         leaves = slope, stiffness, penalty, sq_norm, proposal, Interval(*scores)
         return cls(rows, objective, point, leaf, None, *leaves)
 
@@ -94,8 +92,9 @@ class Line:
         xp, hessian = self.rows.xp, self.objective.hessian
         if hessian is not None:
             return Survey(xp.full(len(steps), hessian), xp.full(len(steps), self.basis is None))
-        if self.basis is not None:
-            return Survey(xp.full(1, xp.inf), xp.zeros(1, bool))
+        # A basis varies within its leaf, and a loss is smoothed when its Hessian says nothing.
+        if self.basis is not None or self.point.true_residual is not None:
+            return Survey(xp.full(len(steps), xp.inf), xp.zeros(len(steps), bool))
         shared = self.objective.loss, xp.array([*self.objective.label_range, reach])
         return Survey(*self.rows.map(_survey, shared, *self.scores, steps).kept)
 
@@ -109,10 +108,17 @@ class Line:
         """An upper bound on the change in risk that holds across kinks and jumps."""
         return self._tally(_enclose, steps, wanted).sums[0] / len(self.leaf)
 
+    def bound_whole(self, steps: Array) -> tuple[Array, Array]:
+        """Means over all rows of the Hessian's bound times the squared move, and of `enclose`."""
+        bend, change = self.rows.map(_bound_both, self.objective.loss, *self._columns(steps)).summed
+        return bend / len(self.leaf), change / len(self.leaf)
+
     def _tally(self, stage: Stage, steps: Array, wanted: Array) -> Tally:
-        loss, labels, weights, *_ = self.objective
-        columns = labels, weights, self.point.scores, self.moves(steps)
+        loss, columns = self.objective.loss, self._columns(steps)
         return self.rows.tally_map(stage, loss, *columns, leaf=self.leaf, wanted=wanted)
+
+    def _columns(self, steps: Array) -> tuple[Array, ...]:
+        return self.objective.labels, self.objective.weights, self.point.scores, self.moves(steps)
 
 
 def _evaluate(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -> Row:
@@ -152,5 +158,9 @@ def _enclose(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -
     try:
         bound = change_bound(loss, y, z, move)
     except UnsupportedPrimitive:
-        bound = jnp.inf
+        bound = jnp.asarray(jnp.inf)
     return Row(kept=(weighted(weight, jnp.where(move == 0, 0.0, bound)),))
+
+
+def _bound_both(loss: TracedLoss, *row: Array) -> Row:
+    return Row(summed=(_row_lipschitz(loss, *row).kept[0], *_enclose(loss, *row).kept))

@@ -1,5 +1,6 @@
 """Prove that a step lowers the risk, with the cheapest bound that suffices."""
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -43,33 +44,41 @@ def prove(line: Line, steps: Array, survey: Survey | None = None) -> Proof:
 
     `survey` saves surveying the same steps again.
     """
-    rows = line.rows
-    target = SUFFICIENT * steps * line.slope
-
-    def descends(proof: Proof) -> Array:
-        return proof.change.sum() < -line.point.rounding
-
-    def failing(proof: Proof) -> Array:
-        return ~(proof.change <= target)
-
+    rows, xp = line.rows, line.rows.xp
     lipschitz = (survey or line.survey(steps)).lipschitz
     by_leaf = by_theorem(line, steps, lipschitz, lipschitz)
-    proof = rows.cond(
-        by_leaf.change.sum() <= target.sum(),
-        lambda: by_leaf,
-        lambda: with_row_bounds(line, by_leaf, failing(by_leaf)),
+    quick = rows.cond(
+        by_leaf.change.sum() == xp.inf, lambda: _across_kinks(line, by_leaf), lambda: by_leaf
     )
+    is_enough = quick.change.sum() < xp.minimum(
+        SUFFICIENT * steps @ line.slope, -line.point.rounding
+    )
+    return rows.cond(is_enough, lambda: quick, lambda: _leaf_by_leaf(line, by_leaf))
 
-    def without_theorem() -> Proof:
-        enclosed = with_enclosure(line, proof, failing(proof))
-        evaluated = rows.cond(
-            descends(enclosed),
-            lambda: enclosed,
-            lambda: _with_backtracking(line, enclosed, failing(enclosed)),
+
+def _across_kinks(line: Line, unbounded: Proof) -> Proof:
+    """The enclosure of the whole step, if the theorem is no use: one pass shows both."""
+    xp, steps = line.rows.xp, unbounded.steps
+    bend, change = line.bound_whole(steps)
+    change = xp.where(steps @ line.slope + bend / 2 < -line.point.rounding, xp.inf, change)
+    shares = xp.full_like(steps, change / len(steps))
+    return unbounded._replace(change=shares, kind=_code(line, Kind.ENCLOSURE))
+
+
+def _leaf_by_leaf(line: Line, proof: Proof) -> Proof:
+    """Try ever dearer bounds on the leaves that fall short, until the sum shows descent."""
+    target = SUFFICIENT * proof.steps * line.slope
+
+    def unless_proved(proof: Proof, improve: Callable[[Line, Proof, Array], Proof]) -> Proof:
+        descends = proof.change.sum() < -line.point.rounding
+        return line.rows.cond(
+            descends, lambda: proof, lambda: improve(line, proof, ~(proof.change <= target))
         )
-        return rows.cond(descends(evaluated), lambda: evaluated, lambda: no_step(line))
 
-    return rows.cond(descends(proof), lambda: proof, without_theorem)
+    proof = with_row_bounds(line, proof, ~(proof.change <= target))
+    proof = unless_proved(proof, with_enclosure)
+    proof = unless_proved(proof, _with_backtracking)
+    return unless_proved(proof, lambda *_: no_step(line))
 
 
 def by_theorem(line: Line, steps: Array, curvature: Array, lipschitz: Array) -> Proof:
