@@ -22,6 +22,7 @@ from fgb.steps.certificate import Certificate
 from fgb.steps.proof import Kind, no_step, prove, unproved
 
 _SLACK = 256  # times the risk's rounding allowance: another device adds rows in another order
+_CANCELLATION = 1e-13  # A loss such as `sqrt(1 + r**2) - 1` is no more exact than its terms.
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,7 +106,7 @@ def verify(
     if history is not None:
         table["matches"] = (
             (np.abs(table["risk"] - history["risk"]) <= slack)
-            & (table["risk"] <= history["bound"] + slack)
+            & (table["risk"] <= history["bound"] + slack + _CANCELLATION)
             & np.isclose(length, history["step"] * np.sqrt(history["sq_norm"]), rtol=1e-9, atol=0)
         )
     return Verification(table)

@@ -139,4 +139,5 @@ def _read(
     )
     if weights is not None:
         weights = weights[kept] / weights[kept].mean()
-    return Objective.of(trace(as_loss(loss)), labels, weights), list(map(as_column, values))
+    # Adding zero turns -0.0 into 0.0, as a step of length zero would.
+    return Objective.of(trace(as_loss(loss)), labels, weights), [as_column(v + 0.0) for v in values]

@@ -241,3 +241,51 @@ def test_an_unknown_operation_is_named_once_and_only_evaluated():
     assert set(model.history_["proof"]) == {"evaluation"}
     assert_descends(model)
     assert model.score(*line()) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("loss", "n_far"),
+    [
+        (losses.quantile.with_params(alpha=0.9), 200),
+        (absolute, 40),
+        (cauchy, 200),
+        (losses.huber, 40),
+        (losses.huber.with_params(delta=1e-5), 160),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("scale", [0.0, 0.1])
+def test_a_distant_group_is_reached_after_the_rest_has_converged(loss, n_far, scale):
+    group = 1.0 * (np.arange(400) < n_far)
+    model = fit(loss, group[:, None], 1000 * group + noise(400, scale))
+    assert model.predict(BOTH_GROUPS) == approx([0, 1000], abs=0.3)
+
+
+def test_the_ridge_does_not_freeze_rows_of_low_curvature():
+    X, signal = line()
+    y = np.exp(12 * signal)
+    model = fit(lambda y, z: (jnp.log1p(y) - jnp.log1p(z)) ** 2, X, y)
+    assert model.history_["risk"][-1] < np.var(12 * (signal - X[:, 0]))
+
+
+def test_a_plateau_is_no_place_to_start():
+    X, y = line()
+    ramp = FGBClassifier(fgb.margin_loss(lambda m: jnp.clip(1 - m, 0, 2))).fit(X, y > 0.4)
+    assert ramp.score(X, y > 0.4) > 0.9
+    capped = np.clip(2 * y, 0, 0.8)
+    clipped = fit(lambda y, z: jnp.abs(y - jnp.clip(z, 0, 0.8)), X, capped)
+    assert clipped.history_["risk"][-1] < 0.05
+
+
+@pytest.mark.parametrize("name", ["pseudo_huber", "log_cosh", "welsch", "tukey"])
+def test_built_ins_keep_their_digits_on_tiny_errors(name):
+    X, y = line()
+    model = fit(name, X, 1e-9 * y)
+    assert model.score(X, 1e-9 * y) > 0.95
+    assert fgb.verify(model, X, 1e-9 * y).ok
+
+
+def test_a_loss_that_cancels_is_still_verified():
+    X, y = line()
+    model = FGBRegressor(lambda y, z: jnp.sqrt(1 + (y - z) ** 2) - 1).fit(X, 1e-5 * y)
+    assert fgb.verify(model, X, 1e-5 * y).ok

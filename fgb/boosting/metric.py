@@ -83,6 +83,7 @@ def linearise(
 
     xp, (radius, damping, reach) = rows.xp, metric.smoothing
     mapped = rows.map(_secant_row, (loss, radius, damping), *columns, spent=spent)
+    point = Point.collect(scores, mapped)._replace(damping=damping)
     force, risen, faded = mapped.summed[-3:]
     covered = xp.maximum(risen, faded)
     # Square roots of bounded ratios steer the radius without making it swing.
@@ -92,7 +93,7 @@ def linearise(
     radius, damping = xp.where(
         is_usable, xp.array([new_radius, new_damping]), xp.array([radius, damping])
     )
-    return Point.collect(scores, mapped), Metric(smoothing=Smoothing(radius, damping, reach))
+    return point, Metric(smoothing=Smoothing(radius, damping, reach))
 
 
 def adapt(metric: Metric, line: Line, steps: Array) -> Metric:

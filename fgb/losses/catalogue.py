@@ -40,13 +40,17 @@ def huber(y: Array, z: Array, delta: float = 1.0) -> Array:
 
 @loss
 def pseudo_huber(y: Array, z: Array, delta: float = 1.0) -> Array:
-    return delta**2 * (jnp.sqrt(1 + ((y - z) / delta) ** 2) - 1)
+    # Equal to delta² (sqrt(1 + (r / delta)²) - 1), which loses its digits for small errors.
+    return delta**2 * jnp.expm1(jnp.log1p(((y - z) / delta) ** 2) / 2)
 
 
 @loss
 def log_cosh(y: Array, z: Array, scale: float = 1.0) -> Array:
     error = (y - z) / scale
-    return jax.nn.softplus(-2 * error) + error - jnp.log(2.0)
+    # One form keeps its digits near zero, and the other cannot overflow.
+    near = jnp.log1p(2 * jnp.sinh(jnp.clip(error, -2, 2) / 2) ** 2)
+    far = jax.nn.softplus(-2 * error) + error - jnp.log(2.0)
+    return jnp.where(jnp.abs(error) < 1, near, far)
 
 
 @loss
@@ -56,12 +60,13 @@ def cauchy(y: Array, z: Array, scale: float = 1.0) -> Array:
 
 @loss
 def welsch(y: Array, z: Array, scale: float = 1.0) -> Array:
-    return 1 - jnp.exp(-(((y - z) / scale) ** 2) / 2)
+    return -jnp.expm1(-(((y - z) / scale) ** 2) / 2)
 
 
 @loss
 def tukey(y: Array, z: Array, scale: float = 4.685) -> Array:
-    return scale**2 / 6 * (1 - jnp.maximum(1 - ((y - z) / scale) ** 2, 0.0) ** 3)
+    share = jnp.minimum(((y - z) / scale) ** 2, 1.0)
+    return scale**2 / 6 * share * (3 - share * (3 - share))
 
 
 @loss(link="log")

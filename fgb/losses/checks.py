@@ -40,7 +40,7 @@ def checked_start(objective: Objective, rows: Rows, origin: Array | None = None)
         raise ValueError(
             f"The loss `{name}` is not finite (NaN or infinite) for {describe_first(bad_value)}, "
             "and no other score that was tried suits all rows. Check that these labels are in the "
-            "loss's domain, and guard logarithms and divisions."
+            "loss's domain, guard logarithms and divisions, and see that nothing overflows."
         )
     # A derivative that is undefined at one point alone, as that of sqrt(r**2) is, does no harm.
     if bad_slope.any():
@@ -112,8 +112,9 @@ def _require_gradient(objective: Objective, rows: Rows, start: float) -> None:
     ).any():
         raise ValueError(
             f"The loss `{objective.loss.program.loss.name}` has zero gradient on every row at "
-            "every score that was tried, so there is nothing to fit. It ignores the score, or "
-            "passes it through a step such as a comparison or `round`. Use a smooth surrogate."
+            "every score that was tried, so there is nothing to fit. If it levels off, its scale "
+            "is far below that of the labels: raise it. If it ignores the score, or passes it "
+            "through a step such as a comparison or `round`, use a smooth surrogate."
         )
 
 

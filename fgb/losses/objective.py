@@ -73,6 +73,7 @@ class Point(NamedTuple):
     rounding: Array  # an allowance for the floating-point error of `risk`
     n_undefined: Array  # rows whose derivative is not finite; their residual is 0
     true_residual: Array | None  # (rows,) if `residual` is smoothed
+    damping: Array = 0.0  # the part of each row's weight that is not curvature
 
     @classmethod
     def collect(cls, scores: Array, mapped: Row) -> Self:

@@ -26,6 +26,7 @@ class _Probe(NamedTuple):
     size: float  # the mean absolute loss
     slope: float
     curvature: float
+    active: float  # the share of rows that have a gradient
 
 
 def find_start(objective: Objective, rows: Rows) -> Start:
@@ -51,11 +52,15 @@ def find_start(objective: Objective, rows: Rows) -> Start:
     low, high = objective.label_range
     if n_expansions >= 60 or best.risk < -1e100 * max(first.size, 1.0):
         return Start(first.score, is_unbounded=bool(low < high))
-    if n_expansions > 2 and low < high:
+    if low == high:
+        return Start(best.score)
+    if n_expansions > 2:
         beyond = probe(2 * best.score - first.score)
         if beyond.risk <= best.risk + _TOLERANCE * first.size:
-            # The infimum lies at infinity, where the loss is flat and nothing could be learnt.
-            return Start(first.score)
+            best = first  # The infimum lies at infinity, where the loss is flat.
+    if best.active == 0:  # Nothing could be learnt on a plateau, however low it is.
+        usable = (p for p in map(probe, guesses) if p.active > 0.5 and math.isfinite(p.risk))
+        best = next(usable, best)
     return Start(best.score)
 
 
@@ -98,5 +103,6 @@ def _descend(probe: Callable[[float], _Probe], best: _Probe, spread: float) -> t
 def _constant_row(shared: tuple[TracedLoss, Array], y: Array, weight: Array) -> Row:
     loss, score = shared
     value, *derivatives = loss.taylor(y, jnp.asarray(score, float))
-    terms = value, jnp.abs(value), *(jnp.where(jnp.isfinite(d), d, 0.0) for d in derivatives)
+    slope, curvature = (jnp.where(jnp.isfinite(d), d, 0.0) for d in derivatives)
+    terms = value, jnp.abs(value), slope, curvature, 1.0 * (slope != 0)
     return Row(summed=tuple(weighted(weight, term) for term in terms))

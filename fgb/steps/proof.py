@@ -131,7 +131,7 @@ def _with_backtracking(line: Line, proof: Proof, wanted: Array) -> Proof:
         slope,
         wanted & (slope < 0),
         rounding=line.point.rounding / len(slope),
-        max_passes=8,
+        may_lengthen=False,
     )
     # The bounds on the Hessian were for longer steps, so they still hold.
     return proof._replace(

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from fgb.arrays import Array
 from fgb.steps.line import Line, Survey
 from fgb.steps.proof import Proof, by_theorem, no_step, prove, unproved
-from fgb.steps.search import search
+from fgb.steps.search import TIMID, search
 
 
 class Step(NamedTuple):
@@ -25,20 +25,19 @@ class StepRule(Protocol):
 class Certified:
     """Search each leaf's unshrunk step, shrink it by the learning rate, and prove it.
 
-    A Newton step is kept if it descends enough, so on benign losses this is Newton boosting. The
-    step of a smoothed loss needs no search. A plain gradient step, which has no scale of its own,
-    only starts a search for the leaf's minimum.
+    A Newton or secant step is kept unless it overshoots or is timid, so on benign losses this is
+    Newton boosting. A plain gradient step, which has no scale of its own, only starts a search for
+    the leaf's minimum.
     """
 
     def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
         rows, xp = line.rows, line.rows.xp
         proposal = _downhill(line)
-        if line.point.true_residual is not None:
-            return Step(prove(line, learning_rate * proposal), learning_rate, proposal)
         # Shrinkage forgives some overshoot, so the Hessian need only hold a few shrunk steps far.
-        reach = xp.minimum(3.0, 1 / learning_rate)
-        survey = line.survey(learning_rate * proposal, reach)
-        pending = (proposal != 0) & ~(survey.looks_quadratic & is_newton)
+        survey = line.survey(learning_rate * proposal, reach=xp.minimum(3.0, 1 / learning_rate))
+        is_trusted = (survey.looks_quadratic & is_newton) | (line.point.true_residual is not None)
+        pending = (proposal != 0) & (~is_trusted | _is_held_back(line))
+        is_gradient = not is_newton and line.point.true_residual is None
 
         def searched() -> tuple[Array, Survey]:
             factor, _ = search(
@@ -46,10 +45,10 @@ class Certified:
                 lambda factor, wanted: line.evaluate(factor * proposal, wanted),
                 proposal * line.slope,
                 pending,
-                tolerance=None if is_newton else 0.2,
+                tolerance=0.2 if is_gradient else None,
                 rounding=line.point.rounding / len(proposal),
             )
-            if not is_newton:  # The search has undone the learner's ridge.
+            if is_gradient:  # The search has undone the learner's ridge.
                 factor = factor * line.stiffness / (line.stiffness + line.penalty)
             steps = xp.where(pending, factor * proposal, proposal)
             return steps, line.survey(learning_rate * steps)
@@ -132,6 +131,16 @@ class Fixed:
     def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
         proposal = _downhill(line)
         return Step(unproved(line, learning_rate * proposal), learning_rate, proposal)
+
+
+def _is_held_back(line: Line) -> Array:
+    """Whether ridge and damping, not the loss, set the step of a leaf that has rows enough.
+
+    Both are sized for the average row, and would freeze a leaf that is far from its minimum.
+    """
+    imposed = line.penalty + line.point.damping * line.sq_norm
+    is_large = line.sq_norm * line.stiffness.sum() > 10 * line.penalty
+    return is_large & (imposed > TIMID * (line.stiffness + line.penalty))
 
 
 def _downhill(line: Line) -> Array:

@@ -7,6 +7,8 @@ from fgb.arrays import Array
 from fgb.rows import Rows
 
 SUFFICIENT = 0.1  # A step must keep this share of its first-order decrease.
+TIMID = 0.7  # A step is too short if more than this share of the slope is left at its end.
+_MAX_PASSES = 30
 
 Evaluate = Callable[[Array, Array], tuple[Array, Array]]
 """`(factors, wanted)` to the change at those factors, and its derivative times the factor."""
@@ -36,14 +38,13 @@ def search(
     *,
     rounding: Array,
     tolerance: float | None = None,
-    max_passes: int = 30,
+    may_lengthen: bool = True,
 ) -> Found:
     """Find factors that descend sufficiently, starting at 1, for functions with `slope < 0` at 0.
 
     With a `tolerance`, it goes on until the slope or the bracket has shrunk to that share of its
-    first size. Without one, it never goes beyond 1, and accepts any shorter step that is not timid.
-    A NaN counts as having gone too far. A decrease
-    smaller than `rounding` cannot be measured and is given up.
+    first size. Without one, it accepts the first factor that is not timid: Wolfe's conditions.
+    A NaN counts as having gone too far. A decrease below `rounding` is given up as unmeasurable.
     """
     xp = rows.xp
 
@@ -59,7 +60,7 @@ def search(
         low, low_slope = xp.where(short, trial, low), xp.where(short, trial_slope, low_slope)
         high, high_slope = xp.where(short, high, trial), xp.where(short, high_slope, trial_slope)
         if tolerance is None:
-            is_done = descends & ((trial == 1) | (trial_slope > 0.9 * slope)) | (high < 2 * low)
+            is_done = descends & (trial_slope > TIMID * slope) | (high < 2 * low)
         else:
             is_done = descends & (xp.abs(trial_slope) <= -tolerance * slope)
             is_done = is_done | (high - low <= tolerance * low)
@@ -68,13 +69,15 @@ def search(
             _towards_zero_slope(rows, slope, low, low_slope, high, high_slope),
             trial * _retreat(rows, trial * slope, change, scaled_slope),
         )
+        if not may_lengthen:
+            is_done = is_done | descends
         pending = pending & ~is_done & (-slope * next_trial > rounding)
         return _Search(found, next_trial, low, low_slope, high, high_slope, pending, n_passes + 1)
 
     zero, far = xp.zeros_like(slope), xp.full_like(slope, xp.inf)
     first = _Search(Found(zero, zero), zero + 1, zero, slope, far, far, pending, xp.zeros((), int))
     return rows.while_loop(
-        lambda state: state.pending.any() & (state.n_passes < max_passes), refine, first
+        lambda state: state.pending.any() & (state.n_passes < _MAX_PASSES), refine, first
     ).found
 
 
@@ -96,4 +99,4 @@ def _towards_zero_slope(
     inside = low + (high - low) * xp.fmin(xp.fmax(share, 0.1), 0.9)
     inside = xp.where((low > 0) & (high > 8 * low), xp.sqrt(low * high), inside)
     growth = xp.where(low_slope > slope, slope / (slope - low_slope), xp.inf)
-    return xp.where(high < xp.inf, inside, low * xp.minimum(growth, 4.0))
+    return xp.where(high < xp.inf, inside, low * xp.minimum(growth, 8.0))
