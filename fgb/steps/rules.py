@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from fgb.arrays import Array
 from fgb.steps.line import Line, Survey
 from fgb.steps.proof import Proof, by_theorem, no_step, prove, unproved
-from fgb.steps.search import TIMID, search
+from fgb.steps.search import search
 
 
 class Step(NamedTuple):
@@ -140,7 +140,7 @@ def _is_held_back(line: Line) -> Array:
     """
     imposed = line.penalty + line.point.damping * line.sq_norm
     is_large = line.sq_norm * line.stiffness.sum() > 10 * line.penalty
-    return is_large & (imposed > TIMID * (line.stiffness + line.penalty))
+    return is_large & (imposed > 0.9 * (line.stiffness + line.penalty))
 
 
 def _downhill(line: Line) -> Array:

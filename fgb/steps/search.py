@@ -7,7 +7,7 @@ from fgb.arrays import Array
 from fgb.rows import Rows
 
 SUFFICIENT = 0.1  # A step must keep this share of its first-order decrease.
-TIMID = 0.7  # A step is too short if more than this share of the slope is left at its end.
+_TIMID = 0.7  # A step is too short if more than this share of the slope is left at its end.
 _MAX_PASSES = 30
 
 Evaluate = Callable[[Array, Array], tuple[Array, Array]]
@@ -60,7 +60,7 @@ def search(
         low, low_slope = xp.where(short, trial, low), xp.where(short, trial_slope, low_slope)
         high, high_slope = xp.where(short, high, trial), xp.where(short, high_slope, trial_slope)
         if tolerance is None:
-            is_done = descends & (trial_slope > TIMID * slope) | (high < 2 * low)
+            is_done = descends & (trial_slope > _TIMID * slope) | (high < 2 * low)
         else:
             is_done = descends & (xp.abs(trial_slope) <= -tolerance * slope)
             is_done = is_done | (high - low <= tolerance * low)
