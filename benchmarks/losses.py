@@ -287,11 +287,11 @@ def plot(table, path):
 
     figure, ax = plt.subplots(figsize=(7, 6.5), layout="constrained")
     for peer, marker in PEERS.items():
-        ratio = table[peer] / table.fgb
+        ratio = (table[peer] / table.fgb).clip(upper=5)
         ax.plot(ratio, table.loss + ", " + table.data, marker, label=peer, alpha=0.7)
     ax.axvline(1, color="black", linewidth=1)
-    ax.set(xscale="log", xlabel="held-out loss relative to fgb's; right of the line, fgb is better")
-    ax.set_xticks([1, 1.2, 1.5, 2, 3], ["1", "1.2", "1.5", "2", "3"])
+    ax.set(xscale="log", xlabel="the peer's held-out loss over fgb's")
+    ax.set_xticks([1, 1.2, 1.5, 2, 3, 5], ["1", "1.2", "1.5", "2", "3", "5 or more"])
     ax.set_title("Peers given the same autodiff derivatives")
     ax.tick_params(axis="y", labelsize=8)
     ax.minorticks_off()
