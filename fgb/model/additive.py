@@ -3,15 +3,21 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fgb.arrays import Array, Floats, float64
 from fgb.cpu.threads import count_threads, each, spans
 from fgb.data import Schema
+from fgb.devices import DeviceName, find_gpu, is_on_accelerator, to_host
 from fgb.model.links import Link
 from fgb.model.trees import Forest, Tree
+
+if TYPE_CHECKING:
+    from fgb.model.device import DeviceForest
+
+_FEWEST_ROWS_TO_SEND = 100_000  # to a GPU; the CPU predicts fewer before they would arrive
 
 Encoder = Callable[[Array], Any]
 """Turns a table's values (rows, columns) into the features that predictors take."""
@@ -41,13 +47,23 @@ class Model:
     link: Link
     terms: tuple[Term, ...] = ()
 
-    def predict(self, X: Any, n_jobs: int | None = None) -> Floats:
+    def predict(self, X: Any, n_jobs: int | None = None, device: DeviceName = "auto") -> Floats:
         """The link's inverse, applied to the raw scores."""
-        return self.link(self.predict_raw(X, n_jobs))
+        return self.link(self.predict_raw(X, n_jobs, device))
 
-    def predict_raw(self, X: Any, n_jobs: int | None = None) -> Floats:
-        """The scores that the loss sees, one a row."""
+    def predict_raw(self, X: Any, n_jobs: int | None = None, device: DeviceName = "auto") -> Floats:
+        """The scores that the loss sees, one a row. They are the same on every device.
+
+        Trees predict where `X` is. "cpu" brings it to the host; "gpu" sends many rows to a GPU, if
+        there is one.
+        """
         values = self.schema.read(X)
+        if self._forest is not None and len(values) and device != "cpu":
+            if is_on_accelerator(values):
+                return self._device_forest.predict(values, values.device)
+            if device == "gpu" and len(values) >= _FEWEST_ROWS_TO_SEND and (gpu := find_gpu()):
+                return self._device_forest.predict(values, gpu)
+        values = to_host(values)
         scores = np.full(len(values), self.start)
         if (forest := self._forest) is not None:
             each(
@@ -62,7 +78,7 @@ class Model:
 
     def staged_predict_raw(self, X: Any) -> Iterator[Floats]:
         """The raw scores after each round."""
-        values = self.schema.read(X)
+        values = to_host(self.schema.read(X))
         scores = np.full(len(values), self.start)
         for addition in self._additions(values):
             scores = scores + addition
@@ -77,6 +93,13 @@ class Model:
         if not self.terms or len(self.trees) < len(self.terms):
             return None
         return Forest.of(self.trees, [term.steps for term in self.terms])
+
+    @cached_property
+    def _device_forest(self) -> "DeviceForest":
+        from fgb.model.device import DeviceForest
+
+        assert self._forest is not None
+        return DeviceForest.of(self.encoder, self.start, self._forest)
 
     def _additions(self, values: Array) -> Iterator[Floats]:
         with float64():

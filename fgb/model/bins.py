@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fgb.arrays import Array, Floats, read_only
+from fgb.arrays import Array, Floats, float64, read_only
 from fgb.cpu.kernels import kernel
 from fgb.cpu.threads import each, spans
 
@@ -24,7 +24,12 @@ class Bins:
         return (self.edges < np.inf).sum(axis=1) + 2
 
     def __call__(self, values: Array, threads: int = 1) -> Array:
-        """The codes of `values` (rows, features), as uint8 (features, rows)."""
+        """The codes of `values` (rows, features), as uint8 (features, rows), on their device."""
+        if not isinstance(values, np.ndarray):
+            from fgb.model.device import encode
+
+            with float64():
+                return encode(values, self.edges)
         codes = np.empty(values.shape[::-1], np.uint8)
         values = read_only(values)
         each(

@@ -1,30 +1,42 @@
 """Rows as whole JAX arrays, for rounds that run under `jit`."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 
 from fgb.arrays import Array
+from fgb.rows.fixed_point import tally
 from fgb.rows.protocol import Row, Stage, Tally, Value
+
+_tally = jax.jit(tally, static_argnums=1)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def map_stage(stage: Stage, shared: Any, *columns: Array) -> Row:
+    """`Rows.map`. Under `jit`, a stage that a round uses twice is traced once."""
+    kept, summed = jax.vmap(functools.partial(stage, shared))(*columns)
+    return Row(kept, tuple(term.sum() for term in summed))
 
 
 @dataclass(frozen=True)
 class DeviceRows:
     """`Rows` in traceable JAX."""
 
+    n_rows: int
+
     @property
     def xp(self) -> ModuleType:
         return jnp
 
     def map(self, stage: Stage, shared: Any, *columns: Array, spent: tuple[Array, ...] = ()) -> Row:
-        kept, summed = jax.vmap(partial(stage, shared))(*columns)
-        return Row(kept, tuple(term.sum() for term in summed))
+        return map_stage(stage, shared, *columns)
 
     def spread(self, values: Array, leaf: Array) -> Array:
         return values[leaf]
@@ -33,13 +45,7 @@ class DeviceRows:
         return column + other
 
     def tally(self, leaf: Array, n_leaves: int, terms: tuple[Array, ...], ranged: Array) -> Tally:
-        total = partial(jax.ops.segment_sum, segment_ids=leaf, num_segments=n_leaves)
-        return Tally(
-            count=total(jnp.ones_like(ranged)),
-            sums=tuple(map(total, terms)),
-            low=jax.ops.segment_min(ranged, leaf, n_leaves),
-            high=jax.ops.segment_max(ranged, leaf, n_leaves),
-        )
+        return _tally(leaf, n_leaves, terms, ranged)
 
     def tally_map(
         self, stage: Stage, shared: Any, *columns: Array, leaf: Array, wanted: Array
@@ -48,9 +54,21 @@ class DeviceRows:
         return self.tally(leaf, len(wanted), terms, terms[-1])
 
     def cond(self, test: Array, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
-        return lax.cond(test, yes, no)
+        """A GPU takes longer to branch than to compute both sides, unless one reads the rows."""
+        (yes, yes_reads), (no, no_reads) = self._traced(yes), self._traced(no)
+        if yes_reads or no_reads:
+            return lax.cond(test, yes, no)
+        return jax.tree.map(functools.partial(jnp.where, test), yes(), no())
 
     def while_loop(
         self, test: Callable[[Value], Array], body: Callable[[Value], Value], value: Value
     ) -> Value:
         return lax.while_loop(test, body, value)
+
+    def _traced(self, branch: Callable[[], Value]) -> tuple[Callable[[], Value], bool]:
+        """The branch, ready to run without tracing again, and whether it reads a column."""
+        jaxpr, shapes = jax.make_jaxpr(branch, return_shape=True)()
+        return (
+            lambda: jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(jaxpr)()),
+            any(jnp.shape(value) == (self.n_rows,) for value in jaxpr.consts),
+        )

@@ -1,5 +1,7 @@
 """Choose the bin edges."""
 
+import functools
+
 import numpy as np
 
 from fgb.arrays import Array, Floats
@@ -8,29 +10,48 @@ from fgb.data import Table
 from fgb.model.bins import N_CODES, Bins
 
 _SAMPLE_ROWS = 200_000
+NUDGE = 1 - 1e-10  # Keeps a quantile that falls exactly between two values from rounding's whim.
 
 
 def find_bins(table: Table, sample_weight: Floats | None, max_bins: int, threads: int) -> Bins:
     """Bins of about equal weight; a bin for each of the commonest categories, and one for the rest."""
     n_rows, n_features = table.values.shape
-    rows: slice | Array = slice(None)
-    if n_rows > _SAMPLE_ROWS:
-        # One row from each stretch, at random: a fixed stride could resonate with the data.
-        offsets = np.arange(_SAMPLE_ROWS) + np.random.default_rng(0).random(_SAMPLE_ROWS)
-        rows = (offsets * (n_rows / _SAMPLE_ROWS)).astype(np.intp)
+    rows = sample_rows(n_rows)
     weights = None if sample_weight is None else sample_weight[rows]
     edges = np.full((n_features, N_CODES), np.inf)
 
     def fill(features: slice) -> None:
         for feature in range(features.start, features.stop):
             if n_categories := table.n_categories[feature]:
-                own = np.arange(min(n_categories, N_CODES - 1) - 1) + 0.5
+                own = category_edges(n_categories)
             else:
                 own = _edges(*_distinct(table.values[:, feature][rows], weights), max_bins)
             edges[feature, : len(own)] = own
 
     each(fill, spans(n_features, 1), threads if n_rows > 10_000 else 1)
     return Bins(edges)
+
+
+@functools.lru_cache(maxsize=1)
+def sample_rows(n_rows: int) -> slice | Array:
+    """The rows that choose the edges."""
+    if n_rows <= _SAMPLE_ROWS:
+        return slice(None)
+    # One row from each stretch, at random: a fixed stride could resonate with the data.
+    offsets = np.arange(_SAMPLE_ROWS) + np.random.default_rng(0).random(_SAMPLE_ROWS)
+    return (offsets * (n_rows / _SAMPLE_ROWS)).astype(np.intp)
+
+
+def category_edges(n_categories: int) -> Floats:
+    return np.arange(min(n_categories, N_CODES - 1) - 1) + 0.5
+
+
+def between(below: Array, above: Array) -> Floats:
+    """An edge that separates two values."""
+    below, above = below.astype(np.float64), above.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        middle = below / 2 + above / 2
+    return np.where(middle < above, middle, below)  # Neighbouring floats and +inf have no middle.
 
 
 def _distinct(column: Array, weights: Floats | None) -> tuple[Array, Array]:
@@ -49,12 +70,8 @@ def _edges(values: Array, mass: Array, max_bins: int) -> Floats:
     if len(values) > max_bins:
         cumulative = np.cumsum(np.minimum(mass, _bin_mass(mass, max_bins)))
         quantiles = np.arange(1, max_bins) * (cumulative[-1] / max_bins)
-        # The nudge keeps a quantile that falls exactly between two values from the rounding's whim.
-        last = np.unique(np.searchsorted(cumulative[:-2], quantiles * (1 - 1e-10)))
-    below, above = values[last].astype(np.float64), values[last + 1].astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        middle = below / 2 + above / 2
-    return np.where(middle < above, middle, below)  # Neighbouring floats and +inf have no middle.
+        last = np.unique(np.searchsorted(cumulative[:-2], quantiles * NUDGE))
+    return between(values[last], values[last + 1])
 
 
 def _bin_mass(mass: Array, n_bins: int) -> float:

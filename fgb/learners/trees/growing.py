@@ -14,11 +14,13 @@ from fgb.learners.trees.rules import (
     TIE,
     Rules,
     can_split,
+    gain_from_units,
     is_coarse,
     is_heavier,
     penalty_in_units,
     rounding_gain,
     units,
+    unpack,
 )
 from fgb.learners.trees.sampling import draw_chunk, round_again, round_chunk, total_chunk
 from fgb.learners.trees.splitting import best_gain, choose_cut
@@ -180,12 +182,12 @@ def _score_children(
     small, large = np.int64(tree.leaf[split]), split + 1
     if nodes.leaves[small].slot != split + 1:
         small, large = large, small
-    if can_split(nodes.leaves[large].sums, rules):
+    if can_split(unpack(nodes.leaves[large].sums, rules), rules):
         build_histograms(features, sample, nodes, order, small, tile)
         whole = nodes.histograms[nodes.leaves[large].slot]
         subtract_histograms(features, whole, nodes.histograms[split + 1], tile)
         _score(features, nodes, large, tile, rules, scratch)
-        if can_split(nodes.leaves[small].sums, rules):
+        if can_split(unpack(nodes.leaves[small].sums, rules), rules):
             _score(features, nodes, small, tile, rules, scratch)
 
 
@@ -210,10 +212,10 @@ def _split_level(
         node = nodes.leaves[leaf]
         if level == 0:
             node.sums = nodes.histograms[0, 0, features.n_codes[0] - 1]
-        if not can_split(node.sums, rules):
+        if not can_split(unpack(node.sums, rules), rules):
             continue
         best = _largest(nodes.best_gains[:, leaf])
-        if is_coarse(node.sums, best, node.penalty, rules) and round_again(
+        if is_coarse(unpack(node.sums, rules), best, node.penalty) and round_again(
             targets, leaf, order, nodes, rules, sample
         ):
             _set_penalty(targets, nodes, node, rules)
@@ -222,7 +224,7 @@ def _split_level(
                 _score(features, nodes, leaf, tile, rules, scratch)
             node.sums = nodes.histograms[node.slot, 0, features.n_codes[0] - 1]
             best = _largest(nodes.best_gains[:, leaf])
-        if best > rounding_gain(node.sums, node.penalty, rules):
+        if best > rounding_gain(unpack(node.sums, rules), node.penalty):
             _split_leaf(features, nodes, leaf, best, rules, scratch, tree)
 
 
@@ -251,11 +253,12 @@ def _split_leaf(
     left = choose_cut(features, nodes, leaf, feature, TIE * best, rules, scratch, tree.moved[split])
     node, new = nodes.leaves[leaf], nodes.leaves[split + 1]
     tree.leaf[split], tree.feature[split] = leaf, feature
-    tree.gain[split] = best * node.residual_unit * (node.residual_unit / node.weight_unit)
+    tree.gain[split] = gain_from_units(best, node.residual_unit, node.weight_unit)
 
     new.residual_unit, new.weight_unit = node.residual_unit, node.weight_unit
     new.penalty, new.slot = node.penalty, split + 1
-    if not is_heavier(left, node.sums, rules):  # The larger child inherits the histograms.
+    # The larger child inherits the histograms.
+    if not is_heavier(unpack(left, rules), unpack(node.sums, rules)):
         node.slot, new.slot = new.slot, node.slot
     node.sums, new.sums = left, node.sums - left
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 
 from fgb.arrays import Array, Floats
@@ -9,6 +10,8 @@ from fgb.data import Table
 from fgb.learners.protocol import Partition, Prepared
 from fgb.learners.trees.binning import find_bins
 from fgb.learners.trees.numba_engine import NumbaEngine
+from fgb.learners.trees.xla import binning as xla_binning
+from fgb.learners.trees.xla.engine import XlaEngine
 from fgb.model.bins import N_CODES
 from fgb.settings import require_integer, require_number
 
@@ -28,8 +31,9 @@ class Trees:
         max_bins: The most bins for a numeric feature, at most 255.
         split_rows: How many rows choose each tree's splits. If there are more, a new sample is
             drawn for each tree, favouring large residuals. Leaf values and proofs use all rows.
-            "auto" samples above 675,000 rows; `None` never does.
-        engine: "numba" grows trees on the CPU; so does "auto".
+            "auto" samples above 675,000 rows; `None` never does, and nor does the "xla" engine.
+        engine: "numba" grows trees on the CPU, and "xla" on any JAX device. "auto" is "xla" if
+            the fit runs on a GPU.
     """
 
     max_depth: int = 6
@@ -41,27 +45,39 @@ class Trees:
 
     @property
     def traceable(self) -> bool:
-        return False
+        return self.engine == "xla"
 
     def prepare(self, table: Table, sample_weight: Floats | None, threads: int) -> Prepared:
         self._check_settings()
-        n_rows = len(table.values)
+        n_rows, categorical = len(table.values), np.array(table.n_categories) > 0
+        depth, l2 = int(self.max_depth), float(self.l2)
+        min_rows = int(self.min_samples_leaf or min(max(n_rows // 20, 1), 20))
+        if self.traceable:
+            table = table._replace(values=jnp.asarray(table.values))
+            bins = xla_binning.find_bins(table, sample_weight, int(self.max_bins))
+            codes = bins(table.values)
+            return Prepared(bins, XlaEngine.of(codes, bins.n_codes, categorical, depth, min_rows, l2))
         bins = find_bins(table, sample_weight, self.max_bins, threads)
         engine = NumbaEngine(
             bins(table.values, threads),
             bins.n_codes,
-            np.array(table.n_categories) > 0,
-            depth=int(self.max_depth),
-            min_rows=int(self.min_samples_leaf or min(max(n_rows // 20, 1), 20)),
-            l2=float(self.l2),
+            categorical,
+            depth=depth,
+            min_rows=min_rows,
+            l2=l2,
             sample_size=self._sample_size(n_rows),
             threads=threads,
         )
         return Prepared(bins, engine)
 
-    def fit(self, features: NumbaEngine, residual: Array, weight: Array, seed: Array) -> Partition:
-        tree, leaf = features.grow(residual, weight, int(seed))
+    def fit(self, features: NumbaEngine | XlaEngine, residual: Array, weight: Array, seed: Array) -> Partition:
+        tree, leaf = features.grow(residual, weight, seed)
         return Partition(tree, leaf, features.n_leaves, self.l2)
+
+    def count_bytes(self, n_rows: int, n_features: int) -> int:
+        """Roughly the memory that the "xla" engine needs: codes twice, and a few levels' histograms."""
+        self._check_settings()
+        return n_features * (2 * n_rows + 3 * 2 ** (int(self.max_depth) - 1) * N_CODES * 12)
 
     def _sample_size(self, n_rows: int) -> int:
         if self.split_rows != "auto":
@@ -78,5 +94,5 @@ class Trees:
             require_integer("min_samples_leaf", self.min_samples_leaf, 1)
         if self.split_rows not in ("auto", None):
             require_integer("split_rows", self.split_rows, 1)
-        if self.engine not in ("auto", "numba"):
-            raise ValueError(f'`engine` must be "auto" or "numba", not {self.engine!r}.')
+        if self.engine not in ("auto", "numba", "xla"):
+            raise ValueError(f'`engine` must be "auto", "numba" or "xla", not {self.engine!r}.')

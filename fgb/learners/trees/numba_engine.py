@@ -52,7 +52,7 @@ class NumbaEngine:
         self._routes = allocate_routes(self.n_leaves - 1)
         self._in_use = threading.Lock()
 
-    def grow(self, residual: Array, weight: Array, seed: int) -> tuple[Tree, Array]:
+    def grow(self, residual: Array, weight: Array, seed: Array) -> tuple[Tree, Array]:
         """A tree for these targets, and the leaf of each training row."""
         leaf = np.empty(len(residual), np.uint16)
         with self._in_use:
@@ -62,7 +62,7 @@ class NumbaEngine:
                 count_phases(self._depth),
                 count_tasks(len(self._sample.words), self._threads),
                 self._features,
-                Targets(read_only(residual), read_only(weight), seed),
+                Targets(read_only(residual), read_only(weight), int(seed)),
                 self._rules,
                 self._depth,
                 self._sample,

@@ -1,12 +1,10 @@
 """The arithmetic that decides splits, free of loops and branches so that any engine can compile it.
 
 Splits are chosen from integer sums. A row's residual and weight are rounded at random to whole
-*units* and packed, with a count of one, into a single int64:
+*units*, so a node's sums less one child's are exactly the other child's, in any order of addition.
+On the CPU they are packed, with a count of one, into a single int64 that one addition updates:
 
     | residual, signed | weight | count |
-
-One addition then updates all three sums, and a node's sums less one child's are exactly the
-other child's, in any order of addition.
 """
 
 from typing import NamedTuple, Self
@@ -22,24 +20,40 @@ FINER = 16.0  # A node is rounded again if its units can shrink by this factor.
 class Rules(NamedTuple):
     count_bits: int
     weight_bits: int
+    residual_bits: int  # besides the sign
     min_rows: int  # in a leaf
     l2: float  # in units of the mean row's weight
 
     @classmethod
     def for_rows(cls, n_rows: int, min_rows: int, l2: float) -> Self:
+        """The widest fields that fit one int64 together."""
         count_bits = max(n_rows.bit_length(), 8)
-        return cls(count_bits, (64 - count_bits) // 2, min_rows, l2)
+        weight_bits = (64 - count_bits) // 2
+        return cls(count_bits, weight_bits, 63 - count_bits - weight_bits, min_rows, l2)
+
+
+class Sums(NamedTuple):
+    """Totals over some rows, in units."""
+
+    residual: Array
+    weight: Array
+    count: Array  # type: ignore[assignment]
 
 
 @register_jitable
 def units(total_residual: Array, total_weight: Array, rules: Rules) -> tuple[Array, Array]:
     """The units in which sums of at most these sizes fill three quarters of their fields."""
-    residual_bits = 63 - rules.count_bits - rules.weight_bits
     tiny = 1e-300  # Keeps zero totals from dividing by zero.
     return (
-        total_residual / (3 << (residual_bits - 2)) + tiny,
+        total_residual / (3 << (rules.residual_bits - 2)) + tiny,
         total_weight / (3 << (rules.weight_bits - 2)) + tiny,
     )
+
+
+@register_jitable
+def is_finer(new: tuple[Array, Array], old: tuple[Array, Array]) -> Array:
+    """Whether the `new` units are worth rounding a node's rows again."""
+    return (FINER * new[0] <= old[0]) | (FINER * new[1] <= old[1])
 
 
 @register_jitable
@@ -64,18 +78,12 @@ def pack(residual: Array, weight: Array, rules: Rules) -> Array:
 
 
 @register_jitable
-def count_of(sums: Array, rules: Rules) -> Array:
-    return sums & ((1 << rules.count_bits) - 1)
-
-
-@register_jitable
-def weight_of(sums: Array, rules: Rules) -> Array:
-    return (sums >> rules.count_bits) & ((1 << rules.weight_bits) - 1)
-
-
-@register_jitable
-def residual_of(sums: Array, rules: Rules) -> Array:
-    return sums >> (rules.count_bits + rules.weight_bits)
+def unpack(packed: Array, rules: Rules) -> Sums:
+    return Sums(
+        packed >> (rules.count_bits + rules.weight_bits),
+        (packed >> rules.count_bits) & ((1 << rules.weight_bits) - 1),
+        packed & ((1 << rules.count_bits) - 1),
+    )
 
 
 @register_jitable
@@ -85,51 +93,53 @@ def penalty_in_units(mean_weight: Array, weight_unit: Array, rules: Rules) -> Ar
 
 
 @register_jitable
-def gain(left: Array, node: Array, penalty: Array, rules: Rules) -> Array:
+def gain(left: Sums, node: Sums, penalty: Array, rules: Rules) -> Array:
     """The fall in penalised squared error when `left` splits off `node`; 0 if a leaf is too small."""
-    right = node - left
-    r_left, w_left = 1.0 * residual_of(left, rules), weight_of(left, rules) + penalty
-    r_right, w_right = 1.0 * residual_of(right, rules), weight_of(right, rules) + penalty
-    r_node, w_node = 1.0 * residual_of(node, rules), weight_of(node, rules) + penalty
+    r_left, w_left = 1.0 * left.residual, left.weight + penalty
+    r_right, w_right = 1.0 * (node.residual - left.residual), node.weight - left.weight + penalty
+    r_node, w_node = 1.0 * node.residual, node.weight + penalty
     children = (r_left * r_left * w_right + r_right * r_right * w_left) / (w_left * w_right)
-    allowed = (count_of(left, rules) >= rules.min_rows) & (count_of(right, rules) >= rules.min_rows)
+    allowed = (left.count >= rules.min_rows) & (node.count - left.count >= rules.min_rows)
     return (children - r_node * r_node / w_node) * allowed
 
 
 @register_jitable
-def rounding_gain(node: Array, penalty: Array, rules: Rules) -> Array:
+def gain_from_units(gain: Array, residual_unit: Array, weight_unit: Array) -> Array:
+    return gain * residual_unit * (residual_unit / weight_unit)
+
+
+@register_jitable
+def rounding_gain(node: Sums, penalty: Array) -> Array:
     """A gain that rounding alone hardly ever reaches. A split must beat it."""
-    weight = weight_of(node, rules) + penalty
-    value = residual_of(node, rules) / weight
-    return 8 * (1 + value * value) * count_of(node, rules) / weight
+    weight = node.weight + penalty
+    value = node.residual / weight
+    return 8 * (1 + value * value) * node.count / weight
 
 
 @register_jitable
-def is_coarse(node: Array, best_gain: Array, penalty: Array, rules: Rules) -> Array:
+def is_coarse(node: Sums, best_gain: Array, penalty: Array) -> Array:
     """Whether rounding may be hiding the node's best split, as it does beside a huge outlier."""
-    return (best_gain < 2 * rounding_gain(node, penalty, rules)) | (
-        4 * weight_of(node, rules) < count_of(node, rules)
-    )
+    return (best_gain < 2 * rounding_gain(node, penalty)) | (4 * node.weight < node.count)
 
 
 @register_jitable
-def can_split(node: Array, rules: Rules) -> Array:
-    return count_of(node, rules) >= 2 * rules.min_rows
+def can_split(node: Sums, rules: Rules) -> Array:
+    return node.count >= 2 * rules.min_rows
 
 
 @register_jitable
-def is_rare(category: Array, rules: Rules) -> Array:
+def is_rare(category: Sums, rules: Rules) -> Array:
     """Whether a category has too few rows in the node to be ranked; it goes with missing values."""
-    return 2 * count_of(category, rules) < rules.min_rows
+    return 2 * category.count < rules.min_rows
 
 
 @register_jitable
-def category_key(category: Array, penalty: Array, rules: Rules) -> Array:
+def category_key(category: Sums, penalty: Array) -> Array:
     """Categories are ranked by this value, and then split like numbers."""
-    return residual_of(category, rules) / (weight_of(category, rules) + penalty)
+    return category.residual / (category.weight + penalty)
 
 
 @register_jitable
-def is_heavier(child: Array, node: Array, rules: Rules) -> Array:
+def is_heavier(child: Sums, node: Sums) -> Array:
     """Whether `child` holds most of the node's rows; values that the node never saw follow it."""
-    return 2 * count_of(child, rules) > count_of(node, rules)
+    return 2 * child.count > node.count

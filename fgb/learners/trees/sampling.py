@@ -8,7 +8,7 @@ import numpy as np
 
 from fgb.arrays import Array
 from fgb.cpu.kernels import atomic_add, kernel
-from fgb.learners.trees.rules import FINER, Rules, dither, pack, random_bits, units
+from fgb.learners.trees.rules import Rules, dither, is_finer, pack, random_bits, units
 from fgb.learners.trees.workspace import CHUNK, Features, Nodes, Sample, Targets
 
 _WEIGHT_SHARE = 0.2  # of the sample is drawn for weight, the rest for the size of the residual
@@ -142,7 +142,7 @@ def round_again(
             total_residual += abs(r)
             total_weight += w
     residual_unit, weight_unit = units(total_residual, total_weight, rules)
-    if FINER * residual_unit > node.residual_unit and FINER * weight_unit > node.weight_unit:
+    if not is_finer((residual_unit, weight_unit), (node.residual_unit, node.weight_unit)):
         return False
 
     node.residual_unit, node.weight_unit = residual_unit, weight_unit

@@ -8,14 +8,7 @@ import numpy as np
 
 from fgb.arrays import Array
 from fgb.cpu.kernels import kernel
-from fgb.learners.trees.rules import (
-    Rules,
-    category_key,
-    count_of,
-    gain,
-    is_heavier,
-    is_rare,
-)
+from fgb.learners.trees.rules import Rules, category_key, gain, is_heavier, is_rare, unpack
 from fgb.learners.trees.workspace import Features, Nodes, Scratch
 from fgb.model.bins import MISSING, N_CODES
 
@@ -54,8 +47,8 @@ def choose_cut(
         first = min(first, k if gains[k] >= enough else len(gains))
     missing_moves, cut = divmod(first, n_cuts)
     left = cumulative[cut] - missing_moves * cumulative[MISSING]
-    if count_of(cumulative[MISSING], rules) == 0:
-        missing_moves = not is_heavier(left, cumulative[n_cuts], rules)
+    if unpack(cumulative[MISSING], rules).count == 0:
+        missing_moves = not is_heavier(unpack(left, rules), unpack(cumulative[n_cuts], rules))
 
     if features.categorical[feature]:
         moved[:] = 0
@@ -78,12 +71,12 @@ def _score_cuts(
     cumulative = nodes.histograms[nodes.leaves[leaf].slot, feature, : features.n_codes[feature]]
     if features.categorical[feature]:
         cumulative = scratch.ranked[: _rank_categories(cumulative, penalty, rules, scratch) + 1]
-    n_cuts, missing, node = len(cumulative) - 1, cumulative[MISSING], cumulative[-1]
+    n_cuts, missing, node = len(cumulative) - 1, cumulative[MISSING], unpack(cumulative[-1], rules)
     n_sides = 2 if missing != 0 else 1
     for side in range(n_sides):
         gains = scratch.gains[side * n_cuts :]
         for cut in range(n_cuts):
-            gains[cut] = gain(cumulative[cut] - side * missing, node, penalty, rules)
+            gains[cut] = gain(unpack(cumulative[cut] - side * missing, rules), node, penalty, rules)
     return n_cuts, n_sides * n_cuts
 
 
@@ -93,8 +86,8 @@ def _rank_categories(cumulative: Array, penalty: float, rules: Rules, scratch: S
     n_codes, keys, ranked = len(cumulative), scratch.keys, scratch.ranked
     keys[MISSING], scratch.rank[MISSING], ranked[MISSING] = np.inf, MISSING, cumulative[MISSING]
     for code in range(1, n_codes):
-        category = cumulative[code] - cumulative[code - 1]
-        keys[code] = np.inf if is_rare(category, rules) else category_key(category, penalty, rules)
+        sums = unpack(cumulative[code] - cumulative[code - 1], rules)
+        keys[code] = np.inf if is_rare(sums, rules) else category_key(sums, penalty)
 
     n_ranked = 0
     for code in range(1, n_codes):

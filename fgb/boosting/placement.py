@@ -1,0 +1,77 @@
+"""Decide where a fit runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import jax
+
+from fgb.arrays import Array, float64
+from fgb.boosting.round import Method
+from fgb.devices import DeviceName, find_gpu, is_on_accelerator, require_gpu, to_host
+from fgb.learners import Trees
+
+# Rows times columns. With fewer, the CPU finishes while the GPU's program is still compiling.
+_FEWEST_CELLS_FOR_GPU = 200_000_000
+_BYTES_PER_ROW = 160  # of a round's own columns
+
+
+class Placement(NamedTuple):
+    method: Method  # with the tree engine that suits the device
+    device: Any  # a JAX device; `None` if the learner runs on the host
+    n_bytes: int  # roughly what the fit needs there
+
+    @classmethod
+    def choose(cls, method: Method, name: DeviceName, values: Array) -> Self:
+        """For the features `values`. "auto" leaves them where they are, unless they are many."""
+        learner, device = method.learner, None
+        if name != "cpu" and is_on_accelerator(values):
+            device = values.device
+        elif name == "gpu":
+            device = require_gpu()
+        elif name == "auto" and values.size >= _FEWEST_CELLS_FOR_GPU:
+            device = find_gpu()
+        if device is not None and isinstance(learner, Trees) and learner.engine == "auto":
+            learner = replace(learner, engine="xla")
+        if not learner.traceable:
+            if name == "gpu":
+                raise ValueError(
+                    f'`device="gpu"` needs a learner that JAX can trace, but {learner!r} runs on '
+                    'the host. Use `fgb.learners.Trees()`, or `device="auto"`.'
+                )
+            return cls(method, None, 0)
+        if device is None:
+            device = jax.local_devices(backend="cpu" if name == "cpu" else None)[0]
+        n_bytes = values.nbytes + _BYTES_PER_ROW * len(values)
+        n_bytes += learner.count_bytes(*values.shape) if isinstance(learner, Trees) else 0
+        return cls(replace(method, learner=learner), device, n_bytes)
+
+    @property
+    def is_accelerated(self) -> bool:
+        return self.device is not None and self.device.platform != "cpu"
+
+    def put(self, values: Array) -> Array:
+        """`values`, where the learner wants them."""
+        return to_host(values) if self.device is None else jax.device_put(values, self.device)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Compute in float64 on the device, and explain it if the memory there runs out."""
+        if self.device is None:
+            with float64():
+                yield
+            return
+        try:
+            with float64(), jax.default_device(self.device):
+                yield
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            limit = (self.device.memory_stats() or {}).get("bytes_limit")
+            allowed = f", where JAX may use {limit / 1e9:.3g} GB" if limit else ""
+            raise MemoryError(
+                f"This fit needs about {self.n_bytes / 1e9:.3g} GB on {self.device}{allowed}, and "
+                "the memory ran out. Free other arrays, raise `XLA_PYTHON_CLIENT_MEM_FRACTION`, "
+                'pass float32 features, lower `max_depth`, or use `device="cpu"`.'
+            ) from error

@@ -1,0 +1,78 @@
+"""Arrays on accelerators. Looking at a host array here does not start JAX."""
+
+import sys
+from typing import Any, Literal
+
+import numpy as np
+
+from fgb.arrays import Array, float64
+
+DeviceName = Literal["auto", "cpu", "gpu"]
+
+_HOST_MEMORY = {1, 3, 11}  # DLPack's names for it: plain, and pinned by CUDA or ROCm
+
+
+def find_gpu() -> Any | None:
+    """JAX's default device if that is a GPU, or else its first GPU, if it has one."""
+    import jax
+
+    chosen = jax.config.jax_default_device
+    if getattr(chosen, "platform", None) == "gpu":
+        return chosen
+    try:
+        return jax.local_devices(backend="gpu")[0]
+    except RuntimeError:
+        return None
+
+
+def require_gpu() -> Any:
+    if (gpu := find_gpu()) is None:
+        raise RuntimeError(
+            '`device="gpu"`, but JAX finds no GPU. For an NVIDIA card, install its driver and '
+            '`pip install "fgb[gpu]"`, and check that `JAX_PLATFORMS` and `CUDA_VISIBLE_DEVICES` '
+            'do not hide it. `device="auto"` falls back on the CPU.'
+        )
+    return gpu
+
+
+def is_on_accelerator(data: Any) -> bool:
+    """Whether `data` is an array of JAX, CuPy, PyTorch or the like, outside the host's memory."""
+    if (jax := sys.modules.get("jax")) and isinstance(data, jax.Array):
+        return any(device.platform != "cpu" for device in data.devices())
+    locate = getattr(type(data), "__dlpack_device__", None)
+    return bool(locate and hasattr(data, "shape") and locate(data)[0] not in _HOST_MEMORY)
+
+
+def as_jax_floats(data: Any) -> Array | None:
+    """An accelerator's array as float32 or float64 on the same device; `None` if JAX cannot use it."""
+    import jax
+
+    with float64():
+        if not isinstance(data, jax.Array):
+            if find_gpu() is None:
+                return None
+            try:
+                data = jax.dlpack.from_dlpack(data)
+            except jax.errors.JaxRuntimeError:
+                data = jax.dlpack.from_dlpack(data * 1)  # JAX refuses a view with gaps.
+        if data.dtype.kind == "c":
+            return None
+        if len(devices := data.devices()) > 1:
+            data = jax.device_put(data, min(devices, key=lambda device: device.id))
+        fits_float32 = data.dtype == np.float32 or data.dtype.itemsize <= 2
+        return data.astype(np.float32 if fits_float32 else np.float64)
+
+
+def to_host(data: Any) -> Array:
+    """A NumPy array with the contents of any library's array."""
+    if is_on_accelerator(data) and not hasattr(data, "devices"):  # CuPy and PyTorch refuse asarray.
+        return np.from_dlpack(data, device="cpu")
+    return np.asarray(data)
+
+
+def take_rows(values: Array, rows: Array) -> Array:
+    """`values[rows]`, which for a JAX array would lose float64."""
+    if not is_on_accelerator(values):
+        return values[rows]
+    with float64():
+        return values[rows]

@@ -1,0 +1,97 @@
+"""Find the best split of every node on a level, by the same rules and in the same order as on the CPU."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from fgb.arrays import Array
+from fgb.learners.trees.rules import TIE, Rules, Sums, category_key, gain, is_heavier, is_rare
+from fgb.model.bins import MISSING, N_CODES
+
+
+class Categories(NamedTuple):
+    features: Array  # those that are categorical; there may be none
+    n_codes: Array  # (all features,); 0 for a numeric feature
+
+
+class Cuts(NamedTuple):
+    """One cut a node."""
+
+    feature: Array
+    moves: Array  # bool (nodes, N_CODES)
+    left: Sums  # of the rows that stay
+
+
+def as_sums(histograms: Array) -> Sums:
+    """In floats, which hold the sums exactly and their multiples without overflow."""
+    return Sums(*(histograms[field].astype(float) for field in range(3)))
+
+
+def totals(histograms: Array) -> Sums:
+    """Each node's sums."""
+    return as_sums(histograms[:, :, -1, 0])
+
+
+def best_gains(histograms: Array, penalty: Array, categories: Categories, rules: Rules) -> Array:
+    """The gain (nodes, features) of the best cut on each feature, or zero."""
+
+    def best(cumulative: Array) -> Array:
+        return jnp.maximum(*_score_cuts(cumulative, penalty, rules)).max(axis=1)
+
+    if not len(categories.features):
+        return best(histograms)
+    ranked, _ = _rank_categories(histograms[..., categories.features], penalty, rules)
+    return best(histograms).at[:, categories.features].set(best(ranked))
+
+
+def choose_cuts(
+    histograms: Array, gains: Array, penalty: Array, categories: Categories, rules: Rules
+) -> Cuts:
+    """Take each node's first cut that ties with its best one."""
+    enough = TIE * gains.max(axis=1, keepdims=True)
+    feature = jnp.minimum(gains, enough).argmax(axis=1).astype(np.int32)
+    nodes, codes = jnp.arange(len(feature)), jnp.arange(N_CODES)[None]
+    cumulative = jnp.take_along_axis(histograms, feature[None, :, None, None], 3, mode="clip")
+    rank, is_used = codes, True
+    if len(categories.features):
+        n_codes = categories.n_codes[feature][:, None]
+        ranked, own_rank = _rank_categories(cumulative, penalty, rules)
+        cumulative = jnp.where(n_codes[..., None] > 0, ranked, cumulative)
+        rank = jnp.where(n_codes > 0, own_rank[..., 0], codes)
+        is_used = (n_codes == 0) | (codes < n_codes)
+
+    by_cut = jnp.concatenate(_score_cuts(cumulative, penalty, rules), axis=1)[..., 0]
+    first = jnp.minimum(by_cut, enough).argmax(axis=1)
+    missing_moves, cut = first >= N_CODES, first & (N_CODES - 1)
+    missing = cumulative[:, :, MISSING, 0]
+    left = as_sums(cumulative[:, nodes, cut, 0] - missing_moves * missing)
+    missing_moves = jnp.where(
+        as_sums(missing).count > 0, missing_moves, ~is_heavier(left, totals(cumulative))
+    )
+    moves = jnp.where(rank == MISSING, missing_moves[:, None], rank > cut[:, None])
+    return Cuts(feature, moves & is_used, left)
+
+
+def _score_cuts(cumulative: Array, penalty: Array, rules: Rules) -> tuple[Array, Array]:
+    """The gains (nodes, cuts, features) with missing values on the left, and on the right."""
+    node, penalty = as_sums(cumulative[:, :, -1:, :1]), penalty[:, None, None]
+    return (
+        gain(as_sums(cumulative), node, penalty, rules),
+        gain(as_sums(cumulative - cumulative[:, :, MISSING, None]), node, penalty, rules),
+    )
+
+
+def _rank_categories(cumulative: Array, penalty: Array, rules: Rules) -> tuple[Array, Array]:
+    """Histograms that accumulate categories by key, and each code's rank; rare ones are as missing."""
+    categories = jnp.diff(cumulative, axis=2)
+    rare = is_rare(as_sums(categories), rules)
+    keys = jnp.where(rare, jnp.inf, category_key(as_sums(categories), penalty[:, None, None]))
+    order = jnp.argsort(keys, axis=1, stable=True, dtype=np.int32)
+    common = jnp.take_along_axis(jnp.where(rare, 0, categories), order[None], axis=2, mode="clip")
+    missing = cumulative[:, :, -1:] - common.sum(2, np.int32, keepdims=True)
+    rank = jnp.where(rare, MISSING, jnp.argsort(order, axis=1, dtype=np.int32) + 1)
+    return (
+        jnp.concatenate([missing, common], axis=2).cumsum(2, np.int32),
+        jnp.pad(rank, [(0, 0), (1, 0), (0, 0)], constant_values=MISSING),
+    )
