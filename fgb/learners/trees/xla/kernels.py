@@ -28,12 +28,12 @@ STRETCH = 32  # codes that one thread accumulates
 SUM_THREADS = COLUMNS * N_CODES // STRETCH
 
 
-def _compiled(*, device: bool = False) -> Callable[[Callable[..., Any]], Any]:
+def _rawkernel(*, device: bool = False) -> Callable[[Callable[..., Any]], Any]:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # "experimental"
         return jit.rawkernel(device=device)
 
 
-@_compiled()
+@_rawkernel()
 def route(
     codes: Array,
     node: Array,
@@ -75,7 +75,7 @@ def route(
             listed[places[ticket & (MAX_NODES - 1)] + int32(ticket // MAX_NODES)] = first + k
 
 
-@_compiled(device=True)
+@_rawkernel(device=True)
 def _load_row(words: Array, pairs: Array, listed: Array, position: int) -> tuple[int, int]:
     """This thread's four codes of a listed row, and the row's pair."""
     row = listed[position] if len(listed) > 1 else position
@@ -83,7 +83,7 @@ def _load_row(words: Array, pairs: Array, listed: Array, position: int) -> tuple
     return words[group * (GROUP // 4) + int64(jit.threadIdx.x & 3)], pairs[row]
 
 
-@_compiled(device=True)
+@_rawkernel(device=True)
 def _add_row(cells: Array, word: int, pair: int) -> None:
     """Add a row to four features' cells.
 
@@ -102,7 +102,7 @@ def _add_row(cells: Array, word: int, pair: int) -> None:
         jit.atomic_add(cells, COUNTS + code * GROUP + feature, 1)
 
 
-@_compiled(device=True)
+@_rawkernel(device=True)
 def _owner(starts: Array, position: int) -> int:
     """The last node that starts at or before `position`. The number of nodes is a power of two."""
     node, stride = 0, int32(len(starts) >> 1)
@@ -113,7 +113,7 @@ def _owner(starts: Array, position: int) -> int:
     return node
 
 
-@_compiled()
+@_rawkernel()
 def sum_rows(
     run: int, words: Array, pairs: Array, listed: Array, starts: Array, sizes: Array, out: Array
 ) -> None:

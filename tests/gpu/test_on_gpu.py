@@ -1,0 +1,105 @@
+"""What only a GPU can show."""
+
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import fgb
+from fgb.devices import find_gpu
+from fgb.learners import Trees
+from fgb.learners.trees.xla import cuda
+from fgb.learners.trees.xla.histograms import Scatters
+from tests.gpu.passes import assert_passes_match_numpy
+from tests.gpu.trees import assert_same_trees, messy
+from tests.samples import absolute, assert_descends, labels_for, logistic, wavy
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(find_gpu() is None, reason="JAX has no GPU")]
+
+
+def fit(X, y, device, loss="squared", **arguments):
+    model = fgb.FGBRegressor(loss, learner=Trees(max_depth=3), n_estimators=20, device=device)
+    return model.fit(X, y, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "n_nodes"), [(5, 2, 1), (300_001, 35, 64), (20_000, 3, 1024)]
+)
+def test_kernels_sum_as_numpy_does(n_rows, n_features, n_nodes):
+    pytest.importorskip("cupy")
+    assert_passes_match_numpy(cuda.Kernels.of, n_rows, n_features, n_nodes)
+
+
+@pytest.mark.parametrize("passes", [cuda.Kernels, Scatters])
+def test_the_gpu_grows_the_trees_of_the_cpu(monkeypatch, passes):
+    if passes is Scatters:
+        monkeypatch.setattr(cuda, "_can_launch", lambda device: False)
+    else:
+        pytest.importorskip("cupy")
+    X, y, weights = messy(100_000)
+    on_gpu, on_cpu = (fit(X, y, device, sample_weight=weights) for device in ("gpu", "cpu"))
+    assert_same_trees(on_gpu, on_cpu)
+    assert_descends(on_gpu)
+    state = fgb.Booster("squared", device="gpu").init(X, y, weights)
+    assert isinstance(state.problem.features.histograms, passes)
+
+
+def test_a_kinked_loss_is_proved_and_repeats_to_the_bit():
+    X, signal = wavy(300_000)
+    y = labels_for(absolute, signal)
+    first, second = (fit(X, y, "gpu", absolute, X_val=X[:999], y_val=y[:999]) for _ in range(2))
+    assert_descends(first)
+    assert set(first.history_["proof"]) == {"enclosure"}
+    np.testing.assert_equal(first.history_, second.history_)
+    on_cpu = fit(X, y, "cpu", absolute)
+    assert first.history_["risk"][-1] == pytest.approx(on_cpu.history_["risk"][-1], rel=3e-3)
+
+
+def on_gpu(library, array):
+    if library == "jax":
+        return jnp.asarray(array)
+    module = pytest.importorskip(library)
+    return module.asarray(array) if library == "cupy" else module.from_numpy(array).cuda()
+
+
+@pytest.mark.parametrize("library", ["jax", "cupy", "torch"])
+def test_features_on_the_gpu_stay_there_and_predict_as_on_the_host(monkeypatch, library):
+    X, signal = wavy(70_000, n_features=6)
+    X, y = X.astype(np.float32), labels_for(logistic, signal).astype(np.float32)
+    X[::7, 0] = np.nan
+    X_gpu, y_gpu = on_gpu(library, X), on_gpu(library, y)
+    on_cpu = fit(X_gpu, y_gpu, "cpu", logistic)
+    expected = on_cpu.predict(X)
+
+    def refuse(*_):
+        raise AssertionError("The features reached the host.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("fgb.model.bins._encode", refuse)
+        patch.setattr("fgb.learners.trees.learner.find_bins", refuse)
+        model = fit(X_gpu, y_gpu, "auto", logistic)
+        np.testing.assert_array_equal(on_cpu.predict(X_gpu), expected)
+        np.testing.assert_array_equal(on_cpu.predict(X_gpu[1::2]), expected[1::2])
+        np.testing.assert_array_equal(on_cpu.predict(X_gpu.T.ravel().reshape(6, -1).T), expected)
+        predictions = model.predict(X_gpu)
+    assert_same_trees(model, on_cpu)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), predictions)
+    np.testing.assert_array_equal(list(model.staged_predict(X_gpu))[-1], predictions)
+
+
+def test_float64_survives_dropped_rows_and_the_choice_of_rounds():
+    cupy = pytest.importorskip("cupy")
+    X, y = wavy(3000)
+    X, weights = X + 1e9, np.arange(3000) % 5
+    model = fgb.FGBRegressor(learner=Trees(max_depth=2), learning_rate=0.5)
+    assert model.fit(cupy.asarray(X), y, weights).score(X, y) > 0.8
+    assert not jax.config.jax_enable_x64
+
+
+def test_running_out_of_memory_names_the_size():
+    X = np.random.default_rng(0).normal(size=(100, 20_000))
+    model = fgb.FGBRegressor(learner=Trees(max_depth=13), n_estimators=1, device="gpu")
+    with pytest.raises(MemoryError, match=r"needs about \d{3} GB"):
+        model.fit(X, X[:, 0])
