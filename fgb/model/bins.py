@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fgb.arrays import Array, Floats, float64, read_only
+from fgb.arrays import Array, Floats, read_only
 from fgb.cpu.kernels import kernel
 from fgb.cpu.threads import each, spans
 
@@ -28,8 +28,7 @@ class Bins:
         if not isinstance(values, np.ndarray):
             from fgb.model.device import encode
 
-            with float64():
-                return encode(values, self.edges)
+            return encode(values, self.edges)
         codes = np.empty(values.shape[::-1], np.uint8)
         values = read_only(values)
         each(

@@ -1,4 +1,4 @@
-"""Bin rows and sum trees on a device. This is the one module of the package that needs JAX."""
+"""Bin rows and sum trees on a device. Unlike its neighbours, this module needs JAX."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,18 +10,23 @@ import numpy as np
 from jax import lax
 
 from fgb.arrays import Array, Floats, float64
+from fgb.cuda.launching import can_launch, launch
 from fgb.model.trees import Forest
 
 _CELLS_AT_ONCE = 2**25  # Bounds the memory that a search's intermediates take.
-_TREES_AT_ONCE = 4
+
+
+def encode(values: Array, edges: Floats) -> Array:
+    """What `Bins(edges)` makes of `values` on the host."""
+    with float64():
+        return (_encode_by_kernel if can_launch(values.device) else _encode)(values, edges)
 
 
 @jax.jit
-def encode(values: Array, edges: Array) -> Array:
-    """What `Bins(edges)` makes of `values` on the host."""
+def _encode(values: Array, edges: Array) -> Array:
     n_rows, n_features = values.shape
     n_blocks = -(-values.size // _CELLS_AT_ONCE)
-    size = -(-n_rows // max(n_blocks, 1))
+    size = -(-n_rows // n_blocks)
 
     def search(column: Array, own_edges: Array) -> Array:
         below = jnp.zeros(size, np.int32)
@@ -38,14 +43,49 @@ def encode(values: Array, edges: Array) -> Array:
     return lax.fori_loop(0, n_blocks, add_block, jnp.zeros((n_features, n_rows), np.uint8))
 
 
+@jax.jit
+def _encode_by_kernel(values: Array, edges: Array) -> Array:
+    from fgb.model import kernels
+
+    return launch(
+        kernels.encode,
+        grid=(-(-len(values) // kernels.THREADS), 1),
+        threads=kernels.THREADS,
+        scalars=[len(values)],
+        reads=[values, edges],
+        writes=[(values.shape[::-1], np.uint8)],
+    )[0]
+
+
 class _Nodes(NamedTuple):
     """A `Forest`'s nodes, padded to a few sizes. A *link* is `feature << 32 | node`."""
 
-    roots: Array  # (groups, _TREES_AT_ONCE) links
+    n_trees: Array
+    roots: Array  # (trees,) links
     children: Array  # (nodes, 2) links; a leaf is its own child
     moved: Array  # uint32 (nodes, 8)
     values: Array  # (nodes,)
-    n_groups: int
+
+    @classmethod
+    def of(cls, forest: Forest) -> Self:
+        routes, n_splits = forest.routes, np.diff(forest.routes.first)
+        n_trees, n_nodes = len(n_splits), len(routes.nodes)
+        tree = np.repeat(np.arange(n_trees), 2 * n_splits + 1)
+        is_split = np.arange(n_nodes) - _roots(forest)[tree] < n_splits[tree]
+        splits, leaves = np.flatnonzero(is_split), np.flatnonzero(~is_split)
+
+        size = 1 << n_nodes.bit_length()
+        links, values, moved = np.arange(size), np.zeros(size), np.zeros((size, 32), np.uint8)
+        links[splits] += routes.splits.feature.astype(np.int64) << 32
+        values[leaves], moved[splits] = forest.values, routes.splits.moved
+        children = np.zeros((size, 2), np.int64)
+        children[:n_nodes] = links[routes.nodes[:, :2] + _roots(forest)[tree, None]]
+        roots = np.resize(links[_roots(forest)], 1 << n_trees.bit_length())
+        return cls(np.int32(n_trees), roots, children, moved.view("<u4"), values)
+
+
+def _roots(forest: Forest) -> Array:
+    return 2 * forest.routes.first[:-1] + np.arange(len(forest.routes.first) - 1)
 
 
 class DeviceForest(NamedTuple):
@@ -58,48 +98,49 @@ class DeviceForest(NamedTuple):
 
     @classmethod
     def of(cls, encoder: Callable[[Array], Array], start: float, forest: Forest) -> Self:
-        routes, n_splits = forest.routes, np.diff(forest.routes.first)
-        n_trees, n_nodes = len(n_splits), len(routes.nodes)
-        roots = 2 * routes.first[:-1] + np.arange(n_trees)
-        tree = np.repeat(np.arange(n_trees), 2 * n_splits + 1)
-        is_split = np.arange(n_nodes) - roots[tree] < n_splits[tree]
-        splits, leaves = np.flatnonzero(is_split), np.flatnonzero(~is_split)
-
-        size = 1 << n_nodes.bit_length()  # The spare nodes are leaves with the value zero.
-        links, values, moved = np.arange(size), np.zeros(size), np.zeros((size, 32), np.uint8)
-        links[splits] += routes.splits.feature.astype(np.int64) << 32
-        values[leaves], moved[splits] = forest.values, routes.splits.moved
-        children = np.column_stack([links, links])
-        children[:n_nodes] = links[routes.nodes[:, :2] + roots[tree, None]]
-        starts = np.full(_TREES_AT_ONCE << (n_trees // _TREES_AT_ONCE).bit_length(), links[-1])
-        starts[:n_trees] = links[roots]
-        groups, n_groups = starts.reshape(-1, _TREES_AT_ONCE), -(-n_trees // _TREES_AT_ONCE)
-        nodes = _Nodes(groups, children, moved.view("<u4"), values, n_groups)
-        return cls(encoder, start, nodes, int(routes.nodes[roots, 2].max()))
+        height = int(forest.routes.nodes[_roots(forest), 2].max())
+        return cls(encoder, start, _Nodes.of(forest), height)
 
     def predict(self, values: Array, device: Any) -> Floats:
         """`start` plus the trees, added one by one, which rounds as training did."""
         with float64():
             codes = self.encoder(jax.device_put(values, device))
-            return np.array(_add_trees(self.nodes, self.start, codes, self.height))
+            add_trees = _add_trees_by_kernel if can_launch(device) else _add_trees
+            scores = np.asarray(add_trees(self.nodes, self.start, codes, self.height))
+        if not scores.flags.owndata:
+            return scores.copy()
+        scores.setflags(write=True)  # JAX's array is gone, and a copy takes as long as the trees.
+        return scores
 
 
 @partial(jax.jit, static_argnames="height")
-def _add_trees(forest: _Nodes, start: Array, codes: Array, height: int) -> Array:
+def _add_trees(nodes: _Nodes, start: Array, codes: Array, height: int) -> Array:
     def walk(link: Array, row: Array) -> Array:
         for _ in range(height):
             node, code = link.astype(np.int32), _at(row, (link >> 32).astype(np.int32))
-            word = _at(forest.moved, (node, (code >> 5).astype(np.int32)))
+            word = _at(nodes.moved, (node, (code >> 5).astype(np.int32)))
             moves = (word >> (code & 31).astype(np.uint32)) & 1
-            link = _at(forest.children, (node, moves.astype(np.int32)))
-        return _at(forest.values, link.astype(np.int32))
+            link = _at(nodes.children, (node, moves.astype(np.int32)))
+        return _at(nodes.values, link.astype(np.int32))
 
-    def add_group(group: Array, scores: Array) -> Array:
-        for root in forest.roots[group]:
-            scores += jax.vmap(walk, (None, 1))(root, codes)
-        return scores
+    def add_tree(tree: Array, scores: Array) -> Array:
+        return scores + jax.vmap(walk, (None, 1))(nodes.roots[tree], codes)
 
-    return lax.fori_loop(0, forest.n_groups, add_group, jnp.full(codes.shape[1], start, float))
+    return lax.fori_loop(0, nodes.n_trees, add_tree, jnp.full(codes.shape[1], start, float))
+
+
+@partial(jax.jit, static_argnames="height")
+def _add_trees_by_kernel(nodes: _Nodes, start: Array, codes: Array, height: int) -> Array:
+    from fgb.model import kernels
+
+    return launch(
+        kernels.add_trees,
+        grid=(-(-codes.shape[1] // kernels.THREADS), 1),
+        threads=kernels.THREADS,
+        scalars=[height],
+        reads=[codes, *nodes],
+        updates=[jnp.full(codes.shape[1], start, float)],
+    )[0]
 
 
 def _at(array: Array, index: Array) -> Array:

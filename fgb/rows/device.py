@@ -57,7 +57,10 @@ class DeviceRows:
         """A GPU takes longer to branch than to compute both sides, unless one reads the rows."""
         (yes, yes_reads), (no, no_reads) = self._traced(yes), self._traced(no)
         if yes_reads or no_reads:
-            return lax.cond(test, yes, no)
+            # Without the barriers XLA would compute both sides all the same.
+            return lax.cond(
+                test, lambda: lax.optimization_barrier(yes()), lambda: lax.optimization_barrier(no())
+            )
         return jax.tree.map(functools.partial(jnp.where, test), yes(), no())
 
     def while_loop(

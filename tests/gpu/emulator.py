@@ -1,7 +1,7 @@
 """Run the bodies of the CUDA kernels on the CPU.
 
 Each thread is a generator that pauses at `syncthreads`. Between two barriers the threads of a block
-run one after another in a shuffled order, so a missing barrier shows. New memory holds junk, and an
+run one after another in a shuffled order, so a missing barrier shows. Shared memory starts as junk, and an
 index out of bounds raises.
 """
 
@@ -10,11 +10,7 @@ import functools
 import inspect
 from types import SimpleNamespace
 
-import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
-
-from fgb.learners.trees.xla import kernels
 
 JUNK = 12_345
 
@@ -45,6 +41,8 @@ def atomic_add(memory, index, value):
 
 class PauseAtBarriers(ast.NodeTransformer):
     def visit_FunctionDef(self, node):
+        if "device" not in ast.unparse(node.decorator_list[0]):
+            node.body.append(ast.Expr(ast.YieldFrom(ast.Tuple([], ast.Load()))))
         node.decorator_list = []
         return self.generic_visit(node)
 
@@ -55,10 +53,10 @@ class PauseAtBarriers(ast.NodeTransformer):
 
 
 @functools.cache
-def compile_functions(source):
+def compile_functions(source, path):
     module = PauseAtBarriers().visit(ast.parse(source))
     module.body = [node for node in module.body if isinstance(node, ast.FunctionDef)]
-    return compile(ast.fix_missing_locations(module), kernels.__file__, "exec")
+    return compile(ast.fix_missing_locations(module), path, "exec")
 
 
 def run_block(function, jit, n_threads, arguments, rng):
@@ -81,30 +79,16 @@ def run_block(function, jit, n_threads, arguments, rng):
             return
 
 
-def run_grid(source, name, grid, n_threads, arguments):
+def enqueue(kernel, grid, n_threads, _, scalars, buffers, edit=str):
+    """A stand-in for `launching.enqueue`. `edit` changes the text of the kernel's module."""
+    module, rng = inspect.getmodule(kernel.__wrapped__), np.random.default_rng(0)
     jit = SimpleNamespace(
         threadIdx=SimpleNamespace(), gridDim=SimpleNamespace(x=grid[0]), atomic_add=atomic_add
     )
-    scope, rng = vars(kernels) | {"jit": jit}, np.random.default_rng(0)
-    exec(compile_functions(source), scope)
-    for x, y in rng.permutation(list(np.ndindex(grid))).tolist():
-        jit.blockIdx = SimpleNamespace(x=x, y=y)
-        run_block(scope[name], jit, n_threads, arguments, rng)
-
-
-def launcher(source=None):
-    """A stand-in for `cuda.launch`. `source` replaces the text of the kernels' module."""
-    source = source or inspect.getsource(kernels)
-
-    def launch(kernel, *, grid, threads, scalars=(), reads, updates, writes=()):
-        def run(_, results, *inputs):
-            arrays = [np.asarray(buffer).ravel() for buffer in (*inputs[:-1], *results)]
-            for new in arrays[len(inputs) :]:
-                new[:] = JUNK
-            arguments = (*map(np.int32, scalars), *map(Memory, arrays))
-            run_grid(source, kernel.__name__, grid, threads, arguments)
-
-        shapes = [jax.ShapeDtypeStruct(*one) for one in [(updates.shape, updates.dtype), *writes]]
-        return buffer_callback(run, shapes, input_output_aliases={len(reads): 0})(*reads, updates)
-
-    return launch
+    scope = vars(module) | {"jit": jit}
+    exec(compile_functions(edit(inspect.getsource(module)), module.__file__), scope)
+    arguments = *map(np.int32, scalars), *(Memory(np.asarray(b).ravel()) for b in buffers)
+    with np.errstate(over="ignore"):  # Integers wrap around.
+        for x, y in rng.permutation(list(np.ndindex(grid))).tolist():
+            jit.blockIdx = SimpleNamespace(x=x, y=y)
+            run_block(scope[kernel.__name__], jit, n_threads, arguments, rng)

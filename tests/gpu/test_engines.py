@@ -12,7 +12,9 @@ from fgb.learners import Trees
 from fgb.learners.trees import binning
 from fgb.learners.trees.xla import binning as xla_binning
 from fgb.learners.trees.xla import engine
+from fgb.learners.trees.xla.histograms import Scatters
 from fgb.model import device
+from tests.gpu.passes import assert_passes_match_numpy
 from tests.gpu.trees import assert_same_trees, messy
 from tests.samples import assert_descends, real, wavy
 
@@ -53,6 +55,10 @@ def test_wide_fields_are_finer_and_do_not_overflow(monkeypatch):
         tree, leaf, *_ = jax.jit(learner.fit)(features, residual, weight, 0)
     np.testing.assert_array_equal(leaf, group)
     assert tree.splits.gain[0].item() == pytest.approx(1000 * 1e-3**2, rel=0.01)
+
+
+def test_scatters_sum_as_numpy_does():
+    assert_passes_match_numpy(Scatters, n_rows=70_001, n_features=5, n_nodes=2)
 
 
 def awkward_columns(n_rows):

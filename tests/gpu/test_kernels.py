@@ -1,6 +1,5 @@
 """The CUDA kernels, without a GPU: emulated, compiled by NVRTC, and lowered inside the round."""
 
-import inspect
 from functools import partial
 from pathlib import Path
 
@@ -11,86 +10,84 @@ import pytest
 import fgb
 from fgb.arrays import float64
 from fgb.boosting.drivers import CHUNK, scan_chunk
+from fgb.cuda import launching
 from fgb.learners import Trees
-from fgb.learners.trees.xla import cuda, engine
-from fgb.learners.trees.xla.histograms import Scatters
+from fgb.learners.trees.xla import accelerated
+from fgb.model import device
+from tests.gpu import emulator
 from tests.gpu.passes import assert_passes_match_numpy
+from tests.gpu.trees import assert_same_trees, messy
 from tests.samples import labels_for, logistic, wavy
 
 cupy = pytest.importorskip("cupy")
 
-from fgb.learners.trees.xla import kernels  # noqa: E402
-from tests.gpu.emulator import launcher  # noqa: E402
-
 
 @pytest.fixture
-def on_cpu():
+def launches(monkeypatch):
+    """Emulates the kernels on the CPU, and records the types of their arguments."""
+    seen = {}
+
+    def enqueue(kernel, grid, threads, context, scalars, buffers):
+        seen[kernel] = len(scalars), [buffer.dtype for buffer in buffers]
+        emulator.enqueue(kernel, grid, threads, context, scalars, buffers)
+
+    monkeypatch.setattr(launching, "enqueue", enqueue)
+    for module in (accelerated, device):
+        monkeypatch.setattr(module, "can_launch", lambda _: True)
     with jax.default_device(jax.devices("cpu")[0]):
-        yield
+        yield seen
 
 
-def test_scatters_sum_as_numpy_does():
-    assert_passes_match_numpy(Scatters, n_rows=70_001, n_features=5, n_nodes=4)
+def test_emulated_kernels_sum_as_numpy_does(monkeypatch, launches):
+    monkeypatch.setattr(accelerated, "_SHORTEST_RUN", 800)
+    assert_passes_match_numpy(accelerated.Kernels.of, n_rows=2125, n_features=19, n_nodes=4)
 
 
-def test_emulated_kernels_sum_as_numpy_does(monkeypatch, on_cpu):
-    monkeypatch.setattr(cuda, "launch", launcher())
-    monkeypatch.setattr(cuda, "_SHORTEST_RUN", 800)
-    assert_passes_match_numpy(cuda.Kernels.of, kernels.ROUTE_ROWS + 77, n_features=19, n_nodes=4)
+@pytest.mark.parametrize("barrier", range(7))
+def test_the_emulator_misses_no_dropped_barrier(monkeypatch, launches, barrier):
+    def drop_barrier(source):
+        pieces = source.split("jit.syncthreads()")
+        pieces[barrier : barrier + 2] = ["pass".join(pieces[barrier : barrier + 2])]
+        return "jit.syncthreads()".join(pieces)
 
-
-@pytest.mark.parametrize("barrier", range(6))
-def test_the_emulator_misses_no_dropped_barrier(monkeypatch, on_cpu, barrier):
-    pieces = inspect.getsource(kernels).split("jit.syncthreads()")
-    assert len(pieces) == 7
-    check = partial(assert_passes_match_numpy, cuda.Kernels.of, 300, n_features=2, n_nodes=1)
-    monkeypatch.setattr(cuda, "launch", launcher())
+    check = partial(assert_passes_match_numpy, accelerated.Kernels.of, 300, 2, n_nodes=1)
     check()
-    pieces[barrier : barrier + 2] = ["pass".join(pieces[barrier : barrier + 2])]
-    monkeypatch.setattr(cuda, "launch", launcher("jit.syncthreads()".join(pieces)))
+    monkeypatch.setattr(launching, "enqueue", partial(emulator.enqueue, edit=drop_barrier))
     with pytest.raises((AssertionError, jax.errors.JaxRuntimeError)):
         check()
 
 
-def test_emulated_kernels_grow_the_trees_of_the_numba_engine(monkeypatch, on_cpu):
-    monkeypatch.setattr(cuda, "launch", launcher())
-    monkeypatch.setattr(engine, "fastest_histograms", lambda codes, _: cuda.Kernels.of(codes))
-    X, y = wavy(600)
-    y[0] = 1e9  # The other rows must be rounded again.
+def test_all_kernels_agree_with_numba_when_emulated_and_compile_with_nvrtc(launches):
+    X, y, weights = messy(600)
 
     def fit(name):
-        learner = Trees(max_depth=3, min_samples_leaf=1, l2=0, engine=name)
-        return fgb.FGBRegressor(learner=learner, n_estimators=1, device="cpu").fit(X, y).model_
+        learner = Trees(max_depth=3, min_samples_leaf=1, engine=name)
+        return fgb.FGBRegressor(learner=learner, n_estimators=2, device="cpu").fit(X, y, weights)
 
-    (emulated,), (expected,) = fit("xla").trees, fit("numba").trees
-    assert len(expected.leaf) >= 3
-    for column, other in zip(emulated[:3], expected[:3], strict=True):
-        np.testing.assert_array_equal(column, other)
+    emulated, expected = fit("xla"), fit("numba")
+    assert_same_trees(emulated, expected)
+    model = expected.model_
+    scores = model._device_forest.predict(model.schema.read(X), jax.devices("cpu")[0])
+    np.testing.assert_array_equal(scores, expected.predict(X))
+
+    assert {kernel.__name__ for kernel in launches} == {"encode", "route", "sum_rows", "add_trees"}
+    for kernel, types in launches.items():
+        assert compile_for_hopper(kernel, *types).startswith(b"\x7fELF")
 
 
-def test_the_round_lowers_for_cuda_with_kernels_that_nvrtc_compiles(monkeypatch):
-    launches, launch = {}, cuda.launch
-
-    def record(kernel, *, scalars=(), reads, updates, writes=(), **sizes):
-        dtypes = [array.dtype for array in (*reads, updates)] + [np.dtype(t) for _, t in writes]
-        launches.setdefault(kernel, set()).add((len(scalars), *dtypes))
-        return launch(kernel, scalars=scalars, reads=reads, updates=updates, writes=writes, **sizes)
-
-    monkeypatch.setattr(cuda, "launch", record)
-    monkeypatch.setattr(engine, "fastest_histograms", lambda codes, _: cuda.Kernels.of(codes))
-    X, signal = wavy(600)
+@pytest.mark.parametrize("has_kernels", [False, True])
+def test_the_round_lowers_for_cuda(monkeypatch, launches, has_kernels):
+    monkeypatch.setattr(accelerated, "can_launch", lambda _: has_kernels)
+    X, signal = wavy(300)
     y = labels_for(logistic, signal)
-    booster = fgb.Booster(logistic, learner=Trees(max_depth=2, engine="xla"))
+    booster = fgb.Booster(logistic, learner=Trees(max_depth=2, engine="xla"), device="cpu")
     state = booster.init(X, y, X_val=X[:50], y_val=y[:50])
     with float64():
         settings = np.ones(CHUNK), np.arange(CHUNK), 1
         traced = scan_chunk.trace(state.placement.method, state.problem, state.carry, *settings)
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
-
-    assert "xla_buffer_python_gpu_callback" in text
-    assert set(launches) == {kernels.route, kernels.sum_rows}
-    for kernel, ((n_scalars, *dtypes),) in launches.items():
-        assert compile_for_hopper(kernel, n_scalars, dtypes).startswith(b"\x7fELF")
+    assert "stablehlo.while" in text
+    assert ("gpu_callback" in text) == has_kernels
 
 
 def compile_for_hopper(kernel, n_scalars, dtypes):

@@ -10,7 +10,7 @@ import pytest
 import fgb
 from fgb.devices import find_gpu
 from fgb.learners import Trees
-from fgb.learners.trees.xla import cuda
+from fgb.learners.trees.xla import accelerated
 from fgb.learners.trees.xla.histograms import Scatters
 from tests.gpu.passes import assert_passes_match_numpy
 from tests.gpu.trees import assert_same_trees, messy
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(find_gpu() is None, reason="JA
 
 
 def fit(X, y, device, loss="squared", **arguments):
-    model = fgb.FGBRegressor(loss, learner=Trees(max_depth=3), n_estimators=20, device=device)
+    model = fgb.FGBRegressor(loss, learner=Trees(max_depth=3), n_estimators=20, verbose=False, device=device)
     return model.fit(X, y, **arguments)
 
 
@@ -29,19 +29,21 @@ def fit(X, y, device, loss="squared", **arguments):
 )
 def test_kernels_sum_as_numpy_does(n_rows, n_features, n_nodes):
     pytest.importorskip("cupy")
-    assert_passes_match_numpy(cuda.Kernels.of, n_rows, n_features, n_nodes)
+    assert_passes_match_numpy(accelerated.Kernels.of, n_rows, n_features, n_nodes)
 
 
-@pytest.mark.parametrize("passes", [cuda.Kernels, Scatters])
+@pytest.mark.parametrize("passes", [accelerated.Kernels, Scatters])
 def test_the_gpu_grows_the_trees_of_the_cpu(monkeypatch, passes):
     if passes is Scatters:
-        monkeypatch.setattr(cuda, "_can_launch", lambda device: False)
+        monkeypatch.setattr(accelerated, "can_launch", lambda _: False)
+        monkeypatch.setattr("fgb.model.device.can_launch", lambda _: False)
     else:
         pytest.importorskip("cupy")
     X, y, weights = messy(100_000)
     on_gpu, on_cpu = (fit(X, y, device, sample_weight=weights) for device in ("gpu", "cpu"))
     assert_same_trees(on_gpu, on_cpu)
     assert_descends(on_gpu)
+    np.testing.assert_array_equal(on_gpu.predict(X), on_gpu.model_.predict(X))
     state = fgb.Booster("squared", device="gpu").init(X, y, weights)
     assert isinstance(state.problem.features.histograms, passes)
 
@@ -71,7 +73,8 @@ def test_features_on_the_gpu_stay_there_and_predict_as_on_the_host(monkeypatch, 
     X[::7, 0] = np.nan
     X_gpu, y_gpu = on_gpu(library, X), on_gpu(library, y)
     on_cpu = fit(X_gpu, y_gpu, "cpu", logistic)
-    expected = on_cpu.predict(X)
+    expected = on_cpu.predict(X_gpu)
+    on_cpu.set_params(device="auto")
 
     def refuse(*_):
         raise AssertionError("The features reached the host.")

@@ -1,7 +1,8 @@
 """Grow one tree under `jit`."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +22,10 @@ from fgb.learners.trees.rules import (
     rounding_gain,
     units,
 )
-from fgb.learners.trees.xla.cuda import fastest_histograms
+from fgb.learners.trees.xla.accelerated import fastest_histograms
 from fgb.learners.trees.xla.histograms import Histograms, Wanted
 from fgb.learners.trees.xla.levels import FullTree, Level
-from fgb.learners.trees.xla.splitting import Categories, best_gains, choose_cuts, totals
+from fgb.learners.trees.xla.splitting import Categories, choose_cuts, totals
 from fgb.rows.fixed_point import tally
 
 # Up to here the fields are as narrow as the Numba engine's, and the two grow the same trees.
@@ -49,9 +50,8 @@ class _Nodes(NamedTuple):
     """The nodes of one level, ready to be split."""
 
     pairs: Array  # (rows,) each in the units of its node
-    units: Array  # (2, nodes) of residuals and of weights
+    units: Array  # (2, nodes) of residuals and of weights; (2, 1) if they are the root's
     histograms: Array
-    gains: Array  # (nodes, features)
 
 
 @jax.tree_util.register_dataclass
@@ -80,76 +80,99 @@ class XlaEngine:
         return 2**self.depth
 
     def grow(self, residual: Array, weight: Array, seed: Array) -> tuple[FullTree, Array]:
-        """A tree for these targets, and the leaf of each training row."""
+        """A tree for these targets, and the leaf of each training row.
+
+        Coarse nodes are rare, and to branch on every level would slow every tree. So a tree is
+        grown as if there were none, and again if there were.
+        """
         # The shared rules mix integers, floats and truth values, whatever the user's settings.
         with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
             total_weight = weight.sum()
             targets = _Targets(residual, weight, seed, total_weight / len(weight))
             root_units = jnp.array(units(jnp.abs(residual).sum(), total_weight, self.rules))
             pairs = targets.rounded(*root_units)
-            nodes = self._scored(
-                targets, pairs, root_units[:, None], self.histograms.of_root(pairs)
+            root = _Nodes(pairs, root_units[:, None], self.histograms.of_root(pairs))
+            splits, leaf, coarse = self._grow_in_root_units(targets, root)
+            splits, leaf = lax.cond(
+                coarse.any(), lambda: self._grow_refining(targets, root), lambda: (splits, leaf)
             )
-            node, levels = jnp.zeros(len(pairs), np.uint16), []
-            for depth in range(1, self.depth + 1):
-                level, smaller = self._split(targets, nodes)
-                levels.append(level)
-                if depth < self.depth:
-                    node, nodes = self._children(targets, nodes, node, level, smaller)
-                    nodes = self._refined(targets, nodes, node)
-            tree = FullTree(Level(*map(jnp.concatenate, zip(*levels, strict=True))))
-            return tree, level.descend(self.histograms.codes, node)
+            return FullTree(splits), leaf
 
-    def _penalty(self, targets: _Targets, node_units: Array) -> Array:
-        return penalty_in_units(targets.mean_weight, node_units[1], self.rules)
+    def _grow_in_root_units(self, targets: _Targets, nodes: _Nodes) -> tuple[Level, Array, Array]:
+        """The splits, each row's leaf, and which nodes were coarse."""
+        node, levels = jnp.zeros(len(nodes.pairs), np.uint16), []
+        for depth in range(1, self.depth + 1):
+            level, smaller, coarse = self._split(targets, nodes)
+            levels.append((level, coarse))
+            if depth < self.depth:
+                node, histograms = self._children(nodes, node, level, smaller)
+                nodes = nodes._replace(histograms=histograms)
+        splits, coarse = jax.tree.map(lambda *parts: jnp.concatenate(parts), *levels)
+        return splits, level.descend(self.histograms.codes, node), coarse[1:]
 
-    def _scored(
-        self, targets: _Targets, pairs: Array, node_units: Array, histograms: Array
-    ) -> _Nodes:
-        penalty = self._penalty(targets, node_units)
-        gains = best_gains(histograms, penalty, self.categories, self.rules)
-        return _Nodes(pairs, node_units, histograms, gains)
+    def _grow_refining(self, targets: _Targets, root: _Nodes) -> tuple[Level, Array]:
+        """Every level is padded with empty nodes to the width of the last, so it compiles once."""
+        width = self.n_leaves // 2
 
-    def _split(self, targets: _Targets, nodes: _Nodes) -> tuple[Level, Wanted]:
-        """The level's splits, and the smaller child of each."""
-        penalty, sums = self._penalty(targets, nodes.units), totals(nodes.histograms)
-        cuts = choose_cuts(nodes.histograms, nodes.gains, penalty, self.categories, self.rules)
-        best = nodes.gains.max(axis=1)
-        splits = best > rounding_gain(sums, penalty)
+        def add_level(depth: Array, so_far: tuple[Level, Array, _Nodes]) -> Any:
+            (splits, node, nodes), n_nodes = so_far, 1 << depth
+            level, smaller, coarse = self._split(targets, nodes)
+
+            def refined() -> tuple[_Nodes, Level, Wanted]:
+                finer = self._round_again(targets, nodes, node, coarse)
+                return finer, *self._split(targets, finer)[:2]
+
+            nodes, level, smaller = lax.cond(coarse.any(), refined, lambda: (nodes, level, smaller))
+            node, histograms = self._children(nodes, node, level, smaller)
+            # Bring the children that moved back from beyond the padding.
+            node = jnp.where(node < width, node, node - (width - n_nodes).astype(node.dtype))
+            child = jnp.arange(width) + (jnp.arange(width) >= n_nodes) * (width - n_nodes)
+            nodes = _Nodes(nodes.pairs, nodes.units[:, child % width], histograms[:, child])
+            put = partial(lax.dynamic_update_slice_in_dim, start_index=n_nodes - 1, axis=0)
+            return jax.tree.map(put, splits, level), node, nodes
+
+        padded = jnp.pad(root.histograms, [(0, 0), (0, width - 1), (0, 0), (0, 0)])
+        nodes = _Nodes(root.pairs, jnp.tile(root.units, width), padded)
+        first = Level.idle(self.n_leaves - 1), jnp.zeros(len(root.pairs), np.uint16), nodes
+        return lax.fori_loop(0, self.depth, add_level, first)[:2]
+
+    def _split(self, targets: _Targets, nodes: _Nodes) -> tuple[Level, Wanted, Array]:
+        """The level's splits, the smaller child of each, and which nodes are coarse."""
+        penalty = penalty_in_units(targets.mean_weight, nodes.units[1], self.rules)
+        cuts = choose_cuts(nodes.histograms, penalty, self.categories, self.rules)
+        sums = totals(nodes.histograms)
+        splits = cuts.gain > rounding_gain(sums, penalty)
         moved = jnp.packbits(cuts.moves & splits[:, None], axis=1, bitorder="little")
-        level = Level(cuts.feature, moved, gain_from_units(best, *nodes.units))
         side = is_heavier(cuts.left, sums) | ~splits
         size = jnp.minimum(cuts.left.count, sums.count - cuts.left.count) * splits
-        return level, Wanted(side.astype(np.int32), size.astype(np.int32))
+        return (
+            Level(cuts.feature, moved, gain_from_units(cuts.gain, *nodes.units)),
+            Wanted(side.astype(np.int32), size.astype(np.int32)),
+            can_split(sums, self.rules) & is_coarse(sums, cuts.gain, penalty),
+        )
 
     def _children(
-        self, targets: _Targets, parents: _Nodes, node: Array, level: Level, smaller: Wanted
-    ) -> tuple[Array, _Nodes]:
+        self, parents: _Nodes, node: Array, level: Level, smaller: Wanted
+    ) -> tuple[Array, Array]:
         """Build the smaller child's histograms; the larger child's are its parent's less those."""
         node, small = self.histograms.of_children(
             parents.pairs, node, level, smaller, len(node) // 2
         )
         is_small = jnp.arange(2)[:, None, None, None] == smaller.side[:, None, None]
         both = jnp.where(is_small, small[:, None], (parents.histograms - small)[:, None])
-        histograms = both.reshape(3, -1, *small.shape[2:])
-        return node, self._scored(targets, parents.pairs, jnp.tile(parents.units, 2), histograms)
+        # Without the barrier XLA would subtract again for each use.
+        return node, lax.optimization_barrier(both.reshape(3, -1, *small.shape[2:]))
 
-    def _refined(self, targets: _Targets, nodes: _Nodes, node: Array) -> _Nodes:
+    def _round_again(self, targets: _Targets, nodes: _Nodes, node: Array, coarse: Array) -> _Nodes:
         """Round the rows of coarse nodes in units of their own, if those are much finer."""
-        penalty, sums = self._penalty(targets, nodes.units), totals(nodes.histograms)
-        coarse = can_split(sums, self.rules) & is_coarse(sums, nodes.gains.max(axis=1), penalty)
-
-        def round_again(nodes: _Nodes) -> _Nodes:
-            sizes = jnp.abs(targets.residual), targets.weight
-            own = units(*tally(node, len(coarse), sizes, targets.weight).sums, self.rules)
-            again = coarse & is_finer(own, nodes.units)
-            node_units = jnp.where(again, jnp.stack(own), nodes.units)
-            pairs = targets.rounded(node_units[0][node], node_units[1][node])
-            wanted = Wanted(again.astype(np.int32) - 1, (again * sums.count).astype(np.int32))
-            _, rebuilt = self.histograms.of_children(
-                pairs, node, Level.idle(len(again)), wanted, len(node)
-            )
-            histograms = jnp.where(again[:, None, None], rebuilt, nodes.histograms)
-            return self._scored(targets, pairs, node_units, histograms)
-
-        return lax.cond(coarse.any(), round_again, lambda nodes: nodes, nodes)
+        sizes = jnp.abs(targets.residual), targets.weight
+        tallied = tally(node, len(coarse), sizes, targets.weight)
+        own = units(*tallied.sums, self.rules)
+        again = coarse & is_finer(own, nodes.units)
+        node_units = jnp.where(again, jnp.stack(own), nodes.units)
+        pairs = targets.rounded(node_units[0][node], node_units[1][node])
+        wanted = Wanted(again.astype(np.int32) - 1, (again * tallied.count).astype(np.int32))
+        _, rebuilt = self.histograms.of_children(
+            pairs, node, Level.idle(len(again)), wanted, len(node)
+        )
+        return _Nodes(pairs, node_units, jnp.where(again[:, None, None], rebuilt, nodes.histograms))

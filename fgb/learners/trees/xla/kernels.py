@@ -1,18 +1,15 @@
-"""The two CUDA kernels, in the subset of Python that CuPy compiles. Arrays arrive flat.
+"""The two CUDA kernels that grow trees.
 
 `route` takes rows to their children and lists those of the wanted children, node by node.
 `sum_rows` adds the listed rows to histograms in shared memory. The list is cut into *runs* of equal
 length, one for each block of threads, and every node starts a new run.
 """
 
-import warnings
-from collections.abc import Callable
-from typing import Any
-
 from cupyx import jit
 from numpy import int32, int64, uint16, uint32
 
 from fgb.arrays import Array
+from fgb.cuda.compiling import rawkernel
 from fgb.model.bins import N_CODES
 
 MAX_NODES = 2048  # on a level that is routed
@@ -25,15 +22,11 @@ GROUP = 16
 COLUMNS = 3 * GROUP
 COUNTS = 2 * GROUP * N_CODES
 STRETCH = 32  # codes that one thread accumulates
+LONGEST_RUN = 2**16 - 8  # While a block adds rows, their counts have 16 bits.
 SUM_THREADS = COLUMNS * N_CODES // STRETCH
 
 
-def _rawkernel(*, device: bool = False) -> Callable[[Callable[..., Any]], Any]:
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # "experimental"
-        return jit.rawkernel(device=device)
-
-
-@_rawkernel()
+@rawkernel()
 def route(
     codes: Array,
     node: Array,
@@ -53,10 +46,15 @@ def route(
         places[k] = 0
     jit.syncthreads()
 
-    for k in range(thread, n_rows, ROUTE_THREADS):
-        parent = int32(node[first + k])
-        code = int32(codes[int64(feature[parent]) * len(node) + first + k])
+    # This loop has no branch and writes nothing global, so its turns wait for memory together.
+    for turn in range(ROUTE_ROWS // ROUTE_THREADS):
+        row = first + min(turn * ROUTE_THREADS + thread, n_rows - 1)
+        parent = int32(node[row])
+        code = int32(codes[int64(feature[parent]) * len(node) + row])
         moves = (int32(moved[parent * (N_CODES // 8) + (code >> 3)]) >> (code & 7)) & 1
+        tickets[turn * ROUTE_THREADS + thread] = 2 * parent + moves
+    for k in range(thread, n_rows, ROUTE_THREADS):
+        parent, moves = tickets[k] >> 1, tickets[k] & 1
         child[first + k] = uint16(parent + moves * n_nodes)
         tickets[k] = -1
         if moves == side[parent]:
@@ -75,7 +73,7 @@ def route(
             listed[places[ticket & (MAX_NODES - 1)] + int32(ticket // MAX_NODES)] = first + k
 
 
-@_rawkernel(device=True)
+@rawkernel(device=True)
 def _load_row(words: Array, pairs: Array, listed: Array, position: int) -> tuple[int, int]:
     """This thread's four codes of a listed row, and the row's pair."""
     row = listed[position] if len(listed) > 1 else position
@@ -83,26 +81,31 @@ def _load_row(words: Array, pairs: Array, listed: Array, position: int) -> tuple
     return words[group * (GROUP // 4) + int64(jit.threadIdx.x & 3)], pairs[row]
 
 
-@_rawkernel(device=True)
+@rawkernel(device=True)
 def _add_row(cells: Array, word: int, pair: int) -> None:
     """Add a row to four features' cells.
+
+    Additions are what takes the time, so the count rides in the low half of the weight's cell.
+    What overflows from there, which is rare, waits in the count's own cell.
 
     A warp holds eight rows. Each takes the features in its own order, and half of them take the
     weight before the residual, so that the warp's 32 additions fall in 32 different banks.
     """
     thread = int32(jit.threadIdx.x)
-    residual, weight, swap = int32(pair >> 32), int32(pair), thread & GROUP
-    first, second = (weight if swap else residual), (residual if swap else weight)
+    residual, both, swap = int32(pair >> 32), (uint32(pair) << uint32(16)) + uint32(1), thread & GROUP
+    first, second = (int32(both) if swap else residual), (residual if swap else int32(both))
     for turn in range(4):
         byte = ((thread >> 2) + turn) & 3
         code, feature = int32((word >> uint32(8 * byte)) & 255), 4 * (thread & 3) + byte
         cell = code * (2 * GROUP) + swap + feature
-        jit.atomic_add(cells, cell, first)
-        jit.atomic_add(cells, cell ^ GROUP, second)
-        jit.atomic_add(cells, COUNTS + code * GROUP + feature, 1)
+        held_first = jit.atomic_add(cells, cell, first)
+        held_second = jit.atomic_add(cells, cell ^ GROUP, second)
+        overflow = (int32(pair) >> 16) + int32(uint32(held_first if swap else held_second) > ~both)
+        if overflow:
+            jit.atomic_add(cells, COUNTS + code * GROUP + feature, overflow)
 
 
-@_rawkernel(device=True)
+@rawkernel(device=True)
 def _owner(starts: Array, position: int) -> int:
     """The last node that starts at or before `position`. The number of nodes is a power of two."""
     node, stride = 0, int32(len(starts) >> 1)
@@ -113,7 +116,7 @@ def _owner(starts: Array, position: int) -> int:
     return node
 
 
-@_rawkernel()
+@rawkernel()
 def sum_rows(
     run: int, words: Array, pairs: Array, listed: Array, starts: Array, sizes: Array, out: Array
 ) -> None:
@@ -139,6 +142,13 @@ def sum_rows(
         _add_row(cells, word, pair)
         if later < end:
             _add_row(cells, later_word, later_pair)
+    jit.syncthreads()
+
+    for k in range(thread, GROUP * N_CODES, SUM_THREADS):
+        cell = k + (k & -GROUP) + GROUP
+        both = cells[cell]
+        cells[cell] = ((both >> 16) & 0xFFFF) + (cells[COUNTS + k] << 16)
+        cells[COUNTS + k] = both & 0xFFFF
     jit.syncthreads()
 
     column, first_code = thread % COLUMNS, thread // COLUMNS * STRETCH

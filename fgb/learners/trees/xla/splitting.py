@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from fgb.arrays import Array
 from fgb.learners.trees.rules import TIE, Rules, Sums, category_key, gain, is_heavier, is_rare
@@ -18,6 +19,7 @@ class Categories(NamedTuple):
 class Cuts(NamedTuple):
     """One cut a node."""
 
+    gain: Array
     feature: Array
     moves: Array  # bool (nodes, N_CODES)
     left: Sums  # of the rows that stay
@@ -33,7 +35,7 @@ def totals(histograms: Array) -> Sums:
     return as_sums(histograms[:, :, -1, 0])
 
 
-def best_gains(histograms: Array, penalty: Array, categories: Categories, rules: Rules) -> Array:
+def _best_gains(histograms: Array, penalty: Array, categories: Categories, rules: Rules) -> Array:
     """The gain (nodes, features) of the best cut on each feature, or zero."""
 
     def best(cumulative: Array) -> Array:
@@ -45,12 +47,11 @@ def best_gains(histograms: Array, penalty: Array, categories: Categories, rules:
     return best(histograms).at[:, categories.features].set(best(ranked))
 
 
-def choose_cuts(
-    histograms: Array, gains: Array, penalty: Array, categories: Categories, rules: Rules
-) -> Cuts:
+def choose_cuts(histograms: Array, penalty: Array, categories: Categories, rules: Rules) -> Cuts:
     """Take each node's first cut that ties with its best one."""
-    enough = TIE * gains.max(axis=1, keepdims=True)
-    feature = jnp.minimum(gains, enough).argmax(axis=1).astype(np.int32)
+    gains = lax.optimization_barrier(_best_gains(histograms, penalty, categories, rules))
+    best = gains.max(axis=1)
+    feature = _first_tie(gains, best)
     nodes, codes = jnp.arange(len(feature)), jnp.arange(N_CODES)[None]
     cumulative = jnp.take_along_axis(histograms, feature[None, :, None, None], 3, mode="clip")
     rank, is_used = codes, True
@@ -62,7 +63,7 @@ def choose_cuts(
         is_used = (n_codes == 0) | (codes < n_codes)
 
     by_cut = jnp.concatenate(_score_cuts(cumulative, penalty, rules), axis=1)[..., 0]
-    first = jnp.minimum(by_cut, enough).argmax(axis=1)
+    first = _first_tie(by_cut, best)
     missing_moves, cut = first >= N_CODES, first & (N_CODES - 1)
     missing = cumulative[:, :, MISSING, 0]
     left = as_sums(cumulative[:, nodes, cut, 0] - missing_moves * missing)
@@ -70,7 +71,11 @@ def choose_cuts(
         as_sums(missing).count > 0, missing_moves, ~is_heavier(left, totals(cumulative))
     )
     moves = jnp.where(rank == MISSING, missing_moves[:, None], rank > cut[:, None])
-    return Cuts(feature, moves & is_used, left)
+    return Cuts(best, feature, moves & is_used, left)
+
+
+def _first_tie(gains: Array, best: Array) -> Array:
+    return lax.argmax(jnp.minimum(gains, TIE * best[:, None]), 1, np.int32)
 
 
 def _score_cuts(cumulative: Array, penalty: Array, rules: Rules) -> tuple[Array, Array]:
