@@ -1,8 +1,8 @@
 """A start value plus one term a round."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, fields
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -60,9 +60,9 @@ class Model:
         values = self.schema.read(X)
         if self._forest is not None and len(values) and device != "cpu":
             if is_on_accelerator(values):
-                return self._device_forest.predict(values, values.device)
+                return self._forest_on(values.device).predict(values)
             if device == "gpu" and len(values) >= _FEWEST_ROWS_TO_SEND and (gpu := find_gpu()):
-                return self._device_forest.predict(values, gpu)
+                return self._forest_on(gpu).predict(values)
         values = to_host(values)
         scores = np.full(len(values), self.start)
         if (forest := self._forest) is not None:
@@ -95,11 +95,14 @@ class Model:
         return Forest.of(self.trees, [term.steps for term in self.terms])
 
     @cached_property
-    def _device_forest(self) -> "DeviceForest":
+    def _forest_on(self) -> Callable[[Any], "DeviceForest"]:
         from fgb.model.device import DeviceForest
 
-        assert self._forest is not None
-        return DeviceForest.of(self.encoder, self.start, self._forest)
+        return cache(partial(DeviceForest.of, self.encoder, self.start, self._forest))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields alone: a pickle must load where there is no GPU."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _additions(self, values: Array) -> Iterator[Floats]:
         with float64():

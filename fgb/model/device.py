@@ -47,12 +47,13 @@ def _encode(values: Array, edges: Array) -> Array:
 def _encode_by_kernel(values: Array, edges: Array) -> Array:
     from fgb.model import kernels
 
+    heap_order = np.concatenate([[0], *(np.arange(2**k - 1, 255, 2 << k) for k in range(8)[::-1])])
     return launch(
         kernels.encode,
-        grid=(-(-len(values) // kernels.THREADS), 1),
+        grid=(-(-len(values) // kernels.THREADS), -(-len(edges) // kernels.TILE)),
         threads=kernels.THREADS,
         scalars=[len(values)],
-        reads=[values, edges],
+        reads=[values, edges[:, heap_order]],
         writes=[(values.shape[::-1], np.uint8)],
     )[0]
 
@@ -89,23 +90,25 @@ def _roots(forest: Forest) -> Array:
 
 
 class DeviceForest(NamedTuple):
-    """A model of trees, laid out for a device. It holds host arrays only, so it can be pickled."""
+    """A model of trees, on a device."""
 
     encoder: Callable[[Array], Array]
     start: float
     nodes: _Nodes
     height: int
+    device: Any
 
     @classmethod
-    def of(cls, encoder: Callable[[Array], Array], start: float, forest: Forest) -> Self:
+    def of(cls, encoder: Callable[[Array], Array], start: float, forest: Forest, device: Any) -> Self:
         height = int(forest.routes.nodes[_roots(forest), 2].max())
-        return cls(encoder, start, _Nodes.of(forest), height)
+        with float64():
+            return cls(encoder, start, jax.device_put(_Nodes.of(forest), device), height, device)
 
-    def predict(self, values: Array, device: Any) -> Floats:
+    def predict(self, values: Array) -> Floats:
         """`start` plus the trees, added one by one, which rounds as training did."""
         with float64():
-            codes = self.encoder(jax.device_put(values, device))
-            add_trees = _add_trees_by_kernel if can_launch(device) else _add_trees
+            codes = self.encoder(jax.device_put(values, self.device))
+            add_trees = _add_trees_by_kernel if can_launch(self.device) else _add_trees
             scores = np.asarray(add_trees(self.nodes, self.start, codes, self.height))
         if not scores.flags.owndata:
             return scores.copy()

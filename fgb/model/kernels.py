@@ -8,19 +8,29 @@ from fgb.cuda.compiling import rawkernel
 from fgb.model.bins import N_CODES
 
 THREADS = 256
+TILE = 8  # features that a block reads at a time
 
 
 @rawkernel()
-def encode(n_rows: int, values: Array, edges: Array, codes: Array) -> None:
-    row, n_features = int64(jit.blockIdx.x) * THREADS + jit.threadIdx.x, len(edges) // N_CODES
-    if row < n_rows:
-        for feature in range(n_features):
-            value, first = float64(values[row * n_features + feature]), int32(feature) * N_CODES
-            below = 0
-            for level in range(8):
-                if value > edges[first + below + (128 >> level) - 1]:
-                    below += 128 >> level
-            codes[feature * int64(n_rows) + row] = uint8(below + int32(value == value))
+def encode(n_rows: int, values: Array, heaps: Array, codes: Array) -> None:
+    """A feature's heap has its middle edge at 1, and below and above edge `k` at `2k` and `2k + 1`."""
+    thread, first_row = int32(jit.threadIdx.x), int64(jit.blockIdx.x) * THREADS
+    first, n_features = int32(jit.blockIdx.y) * TILE, int32(len(heaps) // N_CODES)
+    # Neighbouring threads read neighbouring features, and then search for neighbouring rows.
+    tile = jit.shared_memory(float64, THREADS * (TILE + 1))
+    for turn in range(TILE):
+        line, column = int32(uint32(turn * THREADS + thread) // TILE), thread & (TILE - 1)
+        row, feature = min(first_row + line, n_rows - 1), min(first + column, n_features - 1)
+        tile[line * (TILE + 1) + column] = float64(values[row * n_features + feature])
+    jit.syncthreads()
+
+    if first_row + thread < n_rows:
+        for feature in range(first, min(first + TILE, n_features)):
+            value, edge = tile[thread * (TILE + 1) + feature - first], 1
+            for _ in range(8):
+                edge = 2 * edge + int32(value > heaps[feature * N_CODES + edge])
+            code = edge - N_CODES + int32(value == value)
+            codes[feature * int64(n_rows) + first_row + thread] = uint8(code)
 
 
 @rawkernel()

@@ -67,7 +67,7 @@ def test_all_kernels_agree_with_numba_when_emulated_and_compile_with_nvrtc(launc
     emulated, expected = fit("xla"), fit("numba")
     assert_same_trees(emulated, expected)
     model = expected.model_
-    scores = model._device_forest.predict(model.schema.read(X), jax.devices("cpu")[0])
+    scores = model._forest_on(jax.devices("cpu")[0]).predict(model.schema.read(X))
     np.testing.assert_array_equal(scores, expected.predict(X))
 
     assert {kernel.__name__ for kernel in launches} == {"encode", "route", "sum_rows", "add_trees"}

@@ -16,7 +16,7 @@ from fgb.learners.trees.xla.levels import Level
 from fgb.model.bins import N_CODES
 
 _MAX_ROWS = 2**29  # Positions in the list of rows, gaps included, are int32.
-_BLOCKS = 528  # About as many as a large card runs at once.
+_BLOCKS = 396  # About as many as a large card runs at once.
 _SHORTEST_RUN = 2048  # rows; a shorter one costs less than adding its histograms to the total
 
 
@@ -42,9 +42,8 @@ class Kernels(NamedTuple):
         return cls(codes, _as_words(codes))
 
     def of_root(self, pairs: Array) -> Array:
-        zero, size = jnp.zeros(1, np.int32), jnp.full(1, len(pairs), np.int32)
-        run = self._run_length(len(pairs))
-        return self._sum(pairs, zero, zero, size, run, -(-len(pairs) // run))
+        end, run = jnp.full(1, len(pairs), np.int32), self._run_length(len(pairs))
+        return self._sum(pairs, jnp.zeros(1, np.int32), end, run, -(-len(pairs) // run))
 
     def of_children(
         self, pairs: Array, node: Array, level: Level, wanted: Wanted, most_rows: int
@@ -54,7 +53,7 @@ class Kernels(NamedTuple):
         # One small product: XLA would make several launches of a cumulative sum.
         earlier = jnp.tri(n_nodes, k=-1, dtype=np.int32)
         starts = (earlier * ((wanted.size + run - 1) // run * run)[None]).sum(1, np.int32)
-        _, child, listed = launch(
+        ends, child, listed = launch(
             kernels.route,
             grid=(-(-len(node) // kernels.ROUTE_ROWS), 1),
             threads=kernels.ROUTE_THREADS,
@@ -62,7 +61,7 @@ class Kernels(NamedTuple):
             updates=[starts],
             writes=[(node.shape, np.uint16), ((n_runs * run,), np.int32)],
         )
-        return child, self._sum(pairs, listed, starts, wanted.size, run, n_runs)
+        return child, self._sum(pairs, listed, ends, run, n_runs)
 
     @property
     def _n_groups(self) -> int:
@@ -72,16 +71,14 @@ class Kernels(NamedTuple):
         length = max(n_rows // max(_BLOCKS // self._n_groups, 1), _SHORTEST_RUN)
         return min(length + -length % 8, _kernels().LONGEST_RUN)
 
-    def _sum(
-        self, pairs: Array, listed: Array, starts: Array, sizes: Array, run: int, n_runs: int
-    ) -> Array:
+    def _sum(self, pairs: Array, listed: Array, ends: Array, run: int, n_runs: int) -> Array:
         (histograms,) = launch(
             _kernels().sum_rows,
             grid=(self._n_groups, n_runs),
             threads=_kernels().SUM_THREADS,
             scalars=[run],
-            reads=[self.words, pairs, listed, starts, sizes],
-            updates=[jnp.zeros((3, len(sizes), N_CODES, 4 * self.words.shape[1]), np.int32)],
+            reads=[self.words, pairs, listed, ends],
+            updates=[jnp.zeros((3, len(ends), N_CODES, 4 * self.words.shape[1]), np.int32)],
         )
         return histograms
 

@@ -87,9 +87,9 @@ class XlaEngine:
         """
         # The shared rules mix integers, floats and truth values, whatever the user's settings.
         with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-            total_weight = weight.sum()
+            total_residual, total_weight = jnp.stack([jnp.abs(residual), weight]).sum(axis=1)
             targets = _Targets(residual, weight, seed, total_weight / len(weight))
-            root_units = jnp.array(units(jnp.abs(residual).sum(), total_weight, self.rules))
+            root_units = jnp.array(units(total_residual, total_weight, self.rules))
             pairs = targets.rounded(*root_units)
             root = _Nodes(pairs, root_units[:, None], self.histograms.of_root(pairs))
             splits, leaf, coarse = self._grow_in_root_units(targets, root)

@@ -77,56 +77,78 @@ def route(
 def _load_row(words: Array, pairs: Array, listed: Array, position: int) -> tuple[int, int]:
     """This thread's four codes of a listed row, and the row's pair."""
     row = listed[position] if len(listed) > 1 else position
-    group = int64(row) * int64(jit.gridDim.x) + int64(jit.blockIdx.x)
-    return words[group * (GROUP // 4) + int64(jit.threadIdx.x & 3)], pairs[row]
+    own = int32(jit.blockIdx.x) * (GROUP // 4) + (int32(jit.threadIdx.x) & 3)
+    return words[int64(row) * (int32(jit.gridDim.x) * (GROUP // 4)) + own], pairs[row]
+
+
+@rawkernel(device=True)
+def _cell(word: int, turn: int) -> int:
+    """The cell that this thread adds to first, on one of its four turns.
+
+    A warp holds eight rows. Each takes the features in its own order, and half of them take the
+    weight before the residual, so that the warp's 32 additions fall in 32 different banks.
+    """
+    thread = int32(jit.threadIdx.x)
+    byte = ((thread >> 2) + turn) & 3
+    code = int32((word >> uint32(8 * byte)) & 255)
+    return code * (2 * GROUP) + ((thread & GROUP) + 4 * (thread & 3) + byte)
+
+
+@rawkernel(device=True)
+def _add(cells: Array, cell: int, residual: int, both: int) -> int:
+    """Add to a residual's cell and to its weight's, and return what the weight's held."""
+    swap = int32(jit.threadIdx.x) & GROUP
+    first = jit.atomic_add(cells, cell, int32(both) if swap else residual)
+    second = jit.atomic_add(cells, cell ^ GROUP, residual if swap else int32(both))
+    return uint32(first if swap else second)
+
+
+@rawkernel(device=True)
+def _carry(cells: Array, cell: int, amount: int) -> None:
+    if amount:
+        jit.atomic_add(cells, COUNTS + ((cell >> 1) & -GROUP) + (cell & (GROUP - 1)), amount)
 
 
 @rawkernel(device=True)
 def _add_row(cells: Array, word: int, pair: int) -> None:
     """Add a row to four features' cells.
 
-    Additions are what takes the time, so the count rides in the low half of the weight's cell.
-    What overflows from there, which is rare, waits in the count's own cell.
-
-    A warp holds eight rows. Each takes the features in its own order, and half of them take the
-    weight before the residual, so that the warp's 32 additions fall in 32 different banks.
+    To save an addition, the count rides in the low half of the weight's cell. What overflows from
+    the high half, which is rare, waits in the count's own cell.
     """
-    thread = int32(jit.threadIdx.x)
-    residual, both, swap = int32(pair >> 32), (uint32(pair) << uint32(16)) + uint32(1), thread & GROUP
-    first, second = (int32(both) if swap else residual), (residual if swap else int32(both))
-    for turn in range(4):
-        byte = ((thread >> 2) + turn) & 3
-        code, feature = int32((word >> uint32(8 * byte)) & 255), 4 * (thread & 3) + byte
-        cell = code * (2 * GROUP) + swap + feature
-        held_first = jit.atomic_add(cells, cell, first)
-        held_second = jit.atomic_add(cells, cell ^ GROUP, second)
-        overflow = (int32(pair) >> 16) + int32(uint32(held_first if swap else held_second) > ~both)
-        if overflow:
-            jit.atomic_add(cells, COUNTS + code * GROUP + feature, overflow)
+    residual, excess = int32(pair >> 32), int32(pair) >> 16
+    both = (uint32(pair) << uint32(16)) + uint32(1)
+    a = _add(cells, _cell(word, 0), residual, both)
+    b = _add(cells, _cell(word, 1), residual, both)
+    c = _add(cells, _cell(word, 2), residual, both)
+    d = _add(cells, _cell(word, 3), residual, both)
+    if (max(a, b, c, d) > ~both) | (excess > 0):
+        _carry(cells, _cell(word, 0), excess + int32(a > ~both))
+        _carry(cells, _cell(word, 1), excess + int32(b > ~both))
+        _carry(cells, _cell(word, 2), excess + int32(c > ~both))
+        _carry(cells, _cell(word, 3), excess + int32(d > ~both))
 
 
 @rawkernel(device=True)
-def _owner(starts: Array, position: int) -> int:
-    """The last node that starts at or before `position`. The number of nodes is a power of two."""
-    node, stride = 0, int32(len(starts) >> 1)
+def _owner(ends: Array, position: int) -> int:
+    """The first node that ends after `position`, or else the last. Nodes number a power of two."""
+    node, stride = 0, int32(len(ends) >> 1)
     while stride > 0:
-        if starts[node + stride] <= position:
+        if ends[node + stride - 1] <= position:
             node += stride
         stride >>= 1
     return node
 
 
 @rawkernel()
-def sum_rows(
-    run: int, words: Array, pairs: Array, listed: Array, starts: Array, sizes: Array, out: Array
-) -> None:
+def sum_rows(run: int, words: Array, pairs: Array, listed: Array, ends: Array, out: Array) -> None:
     """Add run `blockIdx.y` to its node's cumulative histograms for the group `blockIdx.x`.
 
     `words` has the codes row by row, four to a word. A list of one entry stands for all the rows.
     """
     thread, begin = int32(jit.threadIdx.x), int32(jit.blockIdx.y) * run
-    node = _owner(starts, begin)
-    end = min(begin + run, starts[node] + sizes[node])
+    node = _owner(ends, begin)
+    end = min(begin + run, ends[node])
     if begin >= end:
         return
     cells = jit.shared_memory(int32, COLUMNS * N_CODES)
@@ -165,6 +187,6 @@ def sum_rows(
         total += cells[top + code * line]
     n_features = int64(jit.gridDim.x) * GROUP
     feature = int32(jit.blockIdx.x) * GROUP + column % GROUP
-    target = ((column // GROUP * len(starts) + node) * N_CODES + first_code) * n_features + feature
+    target = ((column // GROUP * len(ends) + node) * N_CODES + first_code) * n_features + feature
     for k in range(STRETCH):
         jit.atomic_add(out, target + k * n_features, total + cells[top + (first_code + k) * line])
