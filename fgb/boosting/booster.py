@@ -8,18 +8,21 @@ from typing import Any, get_args
 import jax
 import numpy as np
 
-from fgb.arrays import Array, Floats, float64
+from fgb.arrays import Array, Floats
 from fgb.boosting.drivers import loop_rounds, scan_rounds
 from fgb.boosting.history import Report, tabulate
 from fgb.boosting.metric import DirectionName, initial_metric, linearise
+from fgb.boosting.placement import Placement
 from fgb.boosting.round import Carry, HeldOut, Method, Problem
+from fgb.bounds import Interval
 from fgb.cpu.threads import count_threads
 from fgb.data import Dataset, read_datasets
+from fgb.devices import DeviceName, require_gpu
 from fgb.learners import Learner, Trees
 from fgb.losses import LossLike, as_loss
 from fgb.losses.checks import checked_start, unsupported_operation
 from fgb.losses.objective import Objective
-from fgb.losses.tracing import trace
+from fgb.losses.tracing import TracedLoss, trace
 from fgb.model.additive import Model
 from fgb.model.links import NamedLink
 from fgb.rows import HostRows
@@ -27,6 +30,8 @@ from fgb.settings import require_integer, require_number
 from fgb.steps import Certified, StepRule
 
 Schedule = Callable[[int], Any]
+
+_MOST_ROWS_STARTED_ON_HOST = 65_536  # These take no time there, and compile nothing new.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +43,7 @@ class State:
     reports: tuple[Report, ...]
     problem: Problem
     carry: Carry
+    placement: Placement
 
     @property
     def scores(self) -> Floats:
@@ -71,6 +77,7 @@ class Booster:
         direction: How the learner weighs rows: by the Hessian ("newton"), equally ("gradient"),
             or by the Hessian while that works and by secants when it does not ("auto").
         learning_rate: A number, or a function of the round, counted from 0.
+        device: "cpu", "gpu", or "auto": the GPU if the features are already there or very many.
         n_jobs: The number of threads. `None` is all cores. It does not change the result.
         random_state: An integer seed. `None` is 0, so fits are reproducible by default.
     """
@@ -83,6 +90,7 @@ class Booster:
         step: StepRule | None = None,
         direction: DirectionName = "auto",
         learning_rate: float | Schedule = 0.1,
+        device: DeviceName = "auto",
         n_jobs: int | None = None,
         random_state: int | None = None,
     ) -> None:
@@ -98,11 +106,16 @@ class Booster:
             raise ValueError(
                 f"`direction` must be in {get_args(DirectionName)}, not {direction!r}."
             )
+        if device not in get_args(DeviceName):
+            raise ValueError(f"`device` must be in {get_args(DeviceName)}, not {device!r}.")
+        if device == "gpu":
+            require_gpu()
         if random_state is not None:
             require_integer("random_state", random_state, 0)
         self.loss = as_loss(loss)
         self.method = Method(learner, rule, direction)
         self.learning_rate = learning_rate
+        self.device = device
         self.threads = count_threads(n_jobs)
         self.seed = int(random_state or 0)
         self.rate_at(0)
@@ -129,16 +142,17 @@ class Booster:
         """`n_rounds` more rounds."""
         require_integer("n_rounds", n_rounds, 0)
         point = state.carry.point
-        with float64():
+        with state.placement.active():
             point = point._replace(residual=point.residual.copy(), weight=point.weight.copy())
         return self.advance(replace(state, carry=state.carry._replace(point=point)), n_rounds)
 
     def start(self, data: Dataset, held_out: Dataset | None = None, quiet: bool = False) -> State:
         """`init`, for data that has been read."""
         rows, direction = HostRows(self.threads), self.method.direction
-        with float64():
+        place = Placement.choose(self.method, self.device, data.table.values)
+        with place.active():
             loss = trace(self.loss)
-            objective = Objective.of(loss, data.labels, data.weights).with_hessian(rows)
+            objective = _objective(loss, data, place).with_hessian(rows)
             start = checked_start(objective, rows, data.origin)
             if not quiet and (operation := unsupported_operation(loss)):
                 warnings.warn(
@@ -146,26 +160,27 @@ class Booster:
                     f'`{self.loss.name}`. Steps will be checked by "evaluation" only.',
                     stacklevel=2,
                 )
-            encoder, features = self.method.learner.prepare(data.table, data.weights, self.threads)
+            table = data.table._replace(values=place.put(data.table.values))
+            encoder, features = place.method.learner.prepare(table, data.weights, self.threads)
             metric = initial_metric(objective, rows, start, direction)
-            scores = np.full(len(data.labels), start)
+            scores = _constant_like(objective.labels, start)
             point, metric = linearise(rows, objective, metric, direction, scores)
             problem, carry = Problem(objective, features, None), Carry(point, metric, None)
             if held_out is not None:
-                objective = Objective.of(loss, held_out.labels, held_out.weights)
-                problem = problem._replace(
-                    held_out=HeldOut(objective, encoder(held_out.table.values))
-                )
-                carry = carry._replace(held_out_scores=np.full(len(held_out.labels), start))
-            if self.method.learner.traceable:
-                problem = jax.device_put(problem)
+                objective = _objective(loss, held_out, place)
+                features = encoder(place.put(held_out.table.values))
+                problem = problem._replace(held_out=HeldOut(objective, features))
+                carry = carry._replace(held_out_scores=_constant_like(objective.labels, start))
+            if place.device is not None:
+                problem, carry = jax.device_put((problem, carry), place.device)
         model = Model(data.schema, encoder, start, self.loss.link or NamedLink("identity"))
-        return State(model, float(point.risk), (), problem, carry)
+        return State(model, float(point.risk), (), problem, carry, place)
 
     def check(self, data: Dataset) -> None:
         """Raise the errors that `start` would raise about the loss."""
-        with float64():
-            objective = Objective.of(trace(self.loss), data.labels, data.weights)
+        place = Placement.choose(self.method, self.device, data.table.values)
+        with place.active():
+            objective = _objective(trace(self.loss), data, place)
             checked_start(objective, HostRows(self.threads), data.origin)
 
     def advance(self, state: State, n_rounds: int) -> State:
@@ -173,16 +188,16 @@ class Booster:
         rounds = range(len(state.reports), len(state.reports) + n_rounds)
         rates = np.array([self.rate_at(k) for k in rounds])
         seeds = np.array([(self.seed * 1_000_003 + k) * 2 % 2**31 for k in rounds], np.int64)
-        arguments = self.method, state.problem, state.carry, rates, seeds
-        with float64():
-            if self.method.learner.traceable:
+        arguments = state.placement.method, state.problem, state.carry, rates, seeds
+        with state.placement.active():
+            if state.placement.device is not None:
                 carry, outcomes = scan_rounds(*arguments)
             else:
                 carry, outcomes = loop_rounds(*arguments, self.threads)
         terms = (*state.model.terms, *(outcome.term for outcome in outcomes))
         reports = (*state.reports, *map(Report.of, outcomes))
         model = replace(state.model, terms=terms)
-        return State(model, state.initial_risk, reports, state.problem, carry)
+        return replace(state, model=model, reports=reports, carry=carry)
 
     def rate_at(self, round_number: int) -> float:
         if not callable(self.learning_rate):
@@ -191,3 +206,15 @@ class Booster:
         rate = float(self.learning_rate(round_number))
         require_number(f"learning_rate({round_number})", rate, allow_zero=True)
         return rate
+
+
+def _objective(loss: TracedLoss, data: Dataset, place: Placement) -> Objective:
+    if place.device is None or len(data.labels) <= _MOST_ROWS_STARTED_ON_HOST:
+        return Objective.of(loss, data.labels, data.weights)
+    ends = Interval(np.float64(data.labels.min()), np.float64(data.labels.max()))
+    weights = None if data.weights is None else place.put(data.weights)
+    return Objective(loss, place.put(data.labels).astype(float), weights, ends)
+
+
+def _constant_like(column: Array, value: float) -> Array:
+    return column.__array_namespace__().full_like(column, value)

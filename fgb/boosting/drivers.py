@@ -1,14 +1,35 @@
-"""Two ways to repeat the round: a Python loop for host learners, `lax.scan` for traceable ones."""
+"""Two ways to repeat the round: a Python loop for host learners, a compiled one for the others."""
 
 from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from fgb.arrays import Array
 from fgb.boosting.round import Carry, Method, Outcome, Problem, boost_round
+from fgb.learners.trees.xla.levels import FullTree, prune
+from fgb.model.additive import Term
 from fgb.rows import DeviceRows, HostRows
+from fgb.steps.certificate import Certificate
+
+CHUNK = 100  # the most rounds in one call of the compiled loop
+
+# Record loops in the CUDA graph too. Otherwise the GPU waits for the host at each of their tests.
+_XLA_OPTIONS: dict[str, Any] = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL,CONDITIONAL,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+}
+
+
+class _Record(NamedTuple):
+    """An `Outcome` with its scalars in one array, because a GPU stores each array by itself."""
+
+    term: Term
+    numbers: Array
 
 
 def loop_rounds(
@@ -24,17 +45,44 @@ def loop_rounds(
 def scan_rounds(
     method: Method, problem: Problem, carry: Carry, rates: Array, seeds: Array
 ) -> tuple[Carry, list[Outcome]]:
-    carry, stacked = _scan(method, problem, carry, rates, seeds)
-    columns, structure = jax.tree.flatten(jax.device_get(stacked))
-    return carry, [
-        jax.tree.unflatten(structure, [np.asarray(column[k]) for column in columns])
-        for k in range(len(rates))
+    """Any number of rounds from one compiled program. The outcomes are on the host."""
+    outcomes = []
+    for first in range(0, len(rates), CHUNK):
+        n_rounds = min(len(rates) - first, CHUNK)
+        settings = (np.resize(column[first:], CHUNK) for column in (rates, seeds))
+        carry, stacked = scan_chunk(method, problem, carry, *settings, n_rounds)
+        outcomes += _unstack(jax.device_get(stacked), n_rounds)
+    return carry, outcomes
+
+
+@partial(jax.jit, static_argnums=0, compiler_options=_XLA_OPTIONS)
+def scan_chunk(
+    method: Method, problem: Problem, carry: Carry, rates: Array, seeds: Array, n_rounds: Array
+) -> tuple[Carry, _Record]:
+    """`lax.scan` over the first `n_rounds` settings; scan itself would compile for each length."""
+    rows = DeviceRows(len(carry.point.scores))
+
+    @jax.jit
+    def one_round(carry: Carry, rate: Array, seed: Array) -> tuple[Carry, _Record]:
+        carry, (term, certificate, *risks) = boost_round(method, rows, problem, carry, rate, seed)
+        return carry, _Record(term, jnp.array([*certificate, *risks], float))
+
+    def add_round(k: Array, so_far: tuple[Carry, _Record]) -> tuple[Carry, _Record]:
+        carry, record = one_round(so_far[0], rates[k], seeds[k])
+        return carry, jax.tree.map(lambda stack, new: stack.at[k].set(new), so_far[1], record)
+
+    _, shapes = one_round.eval_shape(carry, rates[0], seeds[0])
+    empty = jax.tree.map(lambda one: jnp.zeros((len(rates), *one.shape), one.dtype), shapes)
+    return lax.fori_loop(0, n_rounds, add_round, (carry, empty))
+
+
+def _unstack(stacked: _Record, n_rounds: int) -> list[Outcome]:
+    term, numbers = jax.tree.map(lambda column: column[:n_rounds], stacked)
+    if isinstance(term.predictor, FullTree):
+        terms = prune(term.predictor, term.steps)
+    else:
+        terms = [jax.tree.map(itemgetter(k), term) for k in range(n_rounds)]
+    return [
+        Outcome(term, Certificate._make([*proved, int(kind)]), risk, validation)
+        for term, (*proved, kind, risk, validation) in zip(terms, numbers.tolist(), strict=True)
     ]
-
-
-@partial(jax.jit, static_argnums=0)
-def _scan(
-    method: Method, problem: Problem, carry: Carry, rates: Array, seeds: Array
-) -> tuple[Carry, Outcome]:
-    one_round = partial(boost_round, method, DeviceRows(), problem)
-    return lax.scan(lambda carry, settings: one_round(carry, *settings), carry, (rates, seeds))

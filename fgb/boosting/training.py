@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from fgb.boosting.booster import Booster, State
 from fgb.boosting.diagnosis import warn_of_trouble
+from fgb.boosting.drivers import CHUNK
 from fgb.boosting.history import Report
 from fgb.data import Dataset
 from fgb.model.additive import Model
@@ -21,6 +22,7 @@ _FEWEST_ROWS_TO_HOLD_OUT = 50
 _ROUNDS_WITHOUT_VALIDATION = 100
 _SECONDS_BEFORE_PROGRESS = 3.0
 _CELLS_PER_BATCH = 20_000_000  # rows times columns times rounds, so that Ctrl-C loses little
+_CELLS_PER_GPU_BATCH = 30_000_000_000
 
 
 class Fit(NamedTuple):
@@ -69,7 +71,6 @@ class Training:
         rate = self.booster.rate_at(0) or 0.1
         stopping = _EarlyStopping(patience=max(math.ceil(3 / rate), 10))
         limit = n_rounds or min(math.ceil(200 / rate), 20_000)
-        batch = min(max(_CELLS_PER_BATCH // data.table.values.size, 1), 10)
         callbacks = () if is_trial else self.callbacks
         with tqdm(
             desc="choosing the number of rounds" if is_trial else "boosting",
@@ -80,10 +81,12 @@ class Training:
             leave=bool(self.verbose),
         ) as progress:
             state = self.booster.start(data, held_out, quiet=is_trial)
+            batch = _batch_size(data.table.values.size, state.placement.is_accelerated)
             try:
                 while (room := limit - len(state.reports)) > 0:
                     # Rounds run in batches that end before anyone could want the fit to stop.
-                    room = min(room, 1 if callbacks else batch, stopping.rounds_left)
+                    room = min(room, 1 if callbacks else batch)
+                    room = room if n_rounds else min(room, stopping.rounds_left)
                     state = self.booster.advance(state, room)
                     report = state.reports[-1]
                     progress.set_postfix_str(f"risk {report.risk:.5g}, {report.proof}", False)
@@ -123,6 +126,12 @@ class _EarlyStopping:
             negligible = 1e-9 * (self.first_risk - report.validation)
             if self.n_seen == 1 or report.validation + negligible < self.best_risk:
                 self.best_count, self.best_risk = self.n_seen, report.validation
+
+
+def _batch_size(n_cells: int, is_accelerated: bool) -> int:
+    """Each batch costs a GPU a few rounds' time, so its batches are long."""
+    budget, most = (_CELLS_PER_GPU_BATCH, CHUNK) if is_accelerated else (_CELLS_PER_BATCH, 10)
+    return min(max(budget // n_cells, 1), most)
 
 
 def _hold_out(data: Dataset, seed: int) -> tuple[Dataset, Dataset]:

@@ -4,12 +4,38 @@ from typing import Any
 
 import numpy as np
 
-from fgb.arrays import Array
-from fgb.data.columns import Levels
+from fgb.arrays import Array, float64
+from fgb.data.columns import Levels, Numbers
 from fgb.data.dataset import read_vector, read_weights
+from fgb.devices import is_on_accelerator
 
 
-def find_classes(y: Any, sample_weight: Any) -> Array:
+def read_classes(y: Any, sample_weight: Any) -> tuple[Array, Array]:
+    """The two classes, sorted, and whether each row is of the second."""
+    found = None
+    if sample_weight is None and is_on_accelerator(y) and y.ndim == 1:
+        with float64():
+            found = _split_in_two(y)
+    elif sample_weight is None and isinstance(column := read_vector(y, None, "y"), Numbers):
+        found = _split_in_two(column.values)
+    if found is not None:
+        return found
+    classes = _find_classes(y, sample_weight)
+    return classes, encode_classes(y, classes, sample_weight)
+
+
+def _split_in_two(values: Array) -> tuple[Array, Array] | None:
+    """`read_classes` for two numbers, without a sort, which takes as long as a GPU's whole fit."""
+    if len(values) == 0:
+        return None
+    low, high = values.min().item(), values.max().item()
+    is_high = values == high
+    if -np.inf < low < high < np.inf and (is_high | (values == low)).all():
+        return np.array([low, high]), is_high
+    return None
+
+
+def _find_classes(y: Any, sample_weight: Any) -> Array:
     """The two labels among the rows that have weight, sorted."""
     (codes, levels, _), counts = _read(y, sample_weight, "y")
     present = np.flatnonzero(np.bincount(codes[counts], minlength=len(levels)))

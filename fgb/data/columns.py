@@ -11,6 +11,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from fgb.arrays import Array
+from fgb.devices import as_jax_floats, is_on_accelerator, take_rows, to_host
 
 _QUANTITIES = (numbers.Number, np.bool_, datetime.date, datetime.timedelta)
 
@@ -40,11 +41,13 @@ class Source(NamedTuple):
         return self.data.shape
 
     def take(self, rows: Array) -> "Source":
-        return Source(self.data[rows], self.names)
+        return Source(take_rows(self.data, rows), self.names)
 
     def as_floats(self) -> Array | None:
         """The whole table, without a copy where possible, if it holds nothing but numbers."""
         if self.names is None:
+            if is_on_accelerator(self.data):
+                return self.data
             if self.data.dtype.kind not in "biuf":
                 return None
             values = self.data
@@ -60,7 +63,7 @@ class Source(NamedTuple):
     def column(self, position: int) -> Column:
         try:
             if self.names is None:
-                return read_array(self.data[:, position])
+                return read_array(to_host(self.data)[:, position])
             return read_series(self.data.get_column(self.names[position]))
         except TypeError as error:
             raise TypeError(f"Cannot read {self.describe(position)}: {error}") from error
@@ -85,7 +88,8 @@ def open_source(X: Any) -> Source:
             raise TypeError("X is a lazy frame. Collect it first.")
         if isinstance(frame, nw.DataFrame):
             return Source(frame, tuple(frame.columns))
-    array = as_array(X)
+    array = as_jax_floats(X) if is_on_accelerator(X) else None
+    array = as_array(X) if array is None else array
     if array.ndim != 2:
         raise ValueError(
             f"X must have two dimensions, rows and features, but its shape is {array.shape}. "
@@ -98,7 +102,7 @@ def as_array(data: Any) -> Array:
     """`np.asarray`, except that masked entries are missing and numbers never turn into text."""
     if isinstance(data, np.ma.MaskedArray):
         return np.ma.filled(data.astype(float if data.dtype.kind in "biuf" else object), np.nan)
-    array = np.asarray(data)
+    array = to_host(data)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported. Pass the real and imaginary parts apart.")
     if array.dtype.kind == "U" and not isinstance(data, np.ndarray):

@@ -8,6 +8,7 @@ import numpy as np
 from fgb.arrays import Array, Floats
 from fgb.data.columns import Column, Levels, as_array, open_source, read_array, read_series
 from fgb.data.schema import Schema, Table
+from fgb.devices import take_rows
 
 MAX_ROWS = 2**31 - 1
 
@@ -24,7 +25,7 @@ class Dataset(NamedTuple):
     def take(self, rows: Array) -> "Dataset":
         return Dataset(
             self.schema,
-            self.table._replace(values=self.table.values[rows]),
+            self.table._replace(values=take_rows(self.table.values, rows)),
             self.labels[rows],
             None if self.weights is None else self.weights[rows] / self.weights[rows].mean(),
             rows if self.origin is None else self.origin[rows],

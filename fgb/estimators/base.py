@@ -19,6 +19,7 @@ from fgb.boosting.history import tabulate
 from fgb.boosting.metric import DirectionName
 from fgb.boosting.training import Callback, Fit, Training
 from fgb.data import Dataset
+from fgb.devices import DeviceName
 from fgb.learners import Learner, Trees
 from fgb.losses import Loss, LossLike, as_loss
 from fgb.model.links import Link
@@ -40,7 +41,8 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
         n_estimators: An integer is that many rounds on all rows. "auto" picks the count on
             `X_val` or, without it, on a fifth of the rows before fitting all of them.
         learning_rate: A number, or a function of the round. "auto" is 0.1.
-        device: "auto" or "cpu".
+        device: "cpu", "gpu", or "auto": the GPU if the features are already there or very many.
+            A model fitted on either predicts on both.
         n_jobs: The number of threads. `None` is all cores. It does not change the result.
         random_state: A seed. `None` is 0, so fits are reproducible by default.
         verbose: Whether to show a progress bar. `None` shows one if the fit takes long.
@@ -66,7 +68,7 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
         direction: DirectionName = "auto",
         n_estimators: int | str = "auto",
         learning_rate: float | str | Schedule = "auto",
-        device: str = "auto",
+        device: DeviceName = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: bool | None = None,
@@ -87,7 +89,7 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
     def predict_raw(self, X: Any) -> Floats:
         """The scores that the loss sees, before any link."""
         check_is_fitted(self)
-        return self.model_.predict_raw(X, self.n_jobs)
+        return self.model_.predict_raw(X, self.n_jobs, self.device)
 
     @property
     def feature_importances_(self) -> Floats:
@@ -142,8 +144,6 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
         """Check every parameter."""
         if self.n_estimators != "auto":
             require_integer("n_estimators", self.n_estimators, 1)
-        if self.device not in ("auto", "cpu"):
-            raise ValueError(f'`device` must be "auto" or "cpu", not {self.device!r}.')
         if not isinstance(self.callbacks or (), Sequence) or not all(
             map(callable, self.callbacks or ())
         ):
@@ -157,6 +157,7 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
             step=self.step,
             direction=self.direction,
             learning_rate=0.1 if self.learning_rate == "auto" else self.learning_rate,  # type: ignore[arg-type]
+            device=self.device,
             n_jobs=self.n_jobs,
             random_state=seed,
         )

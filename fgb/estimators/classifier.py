@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fgb.arrays import Array, Floats
-from fgb.data import encode_classes, find_classes, read_datasets
+from fgb.data import encode_classes, read_classes, read_datasets
 from fgb.estimators.base import BaseFGB, warn_of_column_vector
 from fgb.losses.probability import binary_link
 
@@ -53,8 +53,7 @@ class FGBClassifier(ClassifierMixin, BaseFGB):  # type: ignore[misc]
     ) -> Self:
         """Fit an array or a pandas, polars or pyarrow frame; text columns are categories."""
         booster = self._booster()
-        classes = find_classes(y, sample_weight)
-        labels = encode_classes(y, classes, sample_weight)
+        classes, labels = read_classes(y, sample_weight)
         if y_val is not None:
             y_val = encode_classes(y_val, classes, sample_weight_val, "y_val")
         datasets = read_datasets(X, labels, sample_weight, X_val, y_val, sample_weight_val)

@@ -40,7 +40,7 @@ class FGBRegressor(RegressorMixin, BaseFGB):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         """The raw scores, passed through the inverse of the loss's link if it declares one."""
         check_is_fitted(self)
-        return self.model_.predict(X, self.n_jobs)
+        return self.model_.predict(X, self.n_jobs, self.device)
 
     def staged_predict(self, X: Any) -> Iterator[Floats]:
         """`predict` after each round."""

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+import jax
 import numpy as np
 
 from fgb.arrays import Array, float64
 from fgb.cpu.threads import each, spans
 from fgb.rows.blocks import block_size, compile_stage, new_column, padded
+from fgb.rows.device import map_stage
 from fgb.rows.leaves import add_gathered, gather, list_rows, merge_tallies, tally_block
 from fgb.rows.protocol import Row, Stage, Tally, Value
 
@@ -72,6 +74,10 @@ class HostRows:
         return np
 
     def map(self, stage: Stage, shared: Any, *columns: Array, spent: tuple[Array, ...] = ()) -> Row:
+        if not isinstance(columns[0], np.ndarray) and isinstance(columns[0], jax.Array):
+            # The checks before a fit on a device come through here, and leave its rows there.
+            kept, summed = map_stage(stage, shared, *columns)
+            return Row(kept, jax.device_get(summed))
         n_rows = len(columns[0])
         size = block_size(n_rows)
         if n_rows <= size:
