@@ -60,7 +60,8 @@ def as_jax_floats(data: Any) -> Array | None:
         if len(devices := data.devices()) > 1:
             data = jax.device_put(data, min(devices, key=lambda device: device.id))
         fits_float32 = data.dtype == np.float32 or data.dtype.itemsize <= 2
-        return data.astype(np.float32 if fits_float32 else np.float64)
+        dtype = np.float32 if fits_float32 else np.float64
+        return data if data.dtype == dtype else data.astype(dtype)
 
 
 def to_host(data: Any) -> Array:

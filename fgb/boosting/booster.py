@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fgb.arrays import Array, Floats
@@ -31,6 +32,7 @@ from fgb.steps import Certified, StepRule
 
 Schedule = Callable[[int], Any]
 
+_full_like = jax.jit(jnp.full_like)
 _MOST_ROWS_STARTED_ON_HOST = 65_536  # These take no time there, and compile nothing new.
 
 
@@ -212,9 +214,14 @@ def _objective(loss: TracedLoss, data: Dataset, place: Placement) -> Objective:
     if place.device is None or len(data.labels) <= _MOST_ROWS_STARTED_ON_HOST:
         return Objective.of(loss, data.labels, data.weights)
     ends = Interval(np.float64(data.labels.min()), np.float64(data.labels.max()))
-    weights = None if data.weights is None else place.put(data.weights)
-    return Objective(loss, place.put(data.labels).astype(float), weights, ends)
+    return Objective(loss, *_upload((data.labels, data.weights)), ends)
+
+
+@jax.jit
+def _upload(columns: Any) -> Any:
+    """Labels travel in their own type, which is often narrow, and are widened on arrival."""
+    return jax.tree.map(lambda column: column.astype(float), columns)
 
 
 def _constant_like(column: Array, value: float) -> Array:
-    return column.__array_namespace__().full_like(column, value)
+    return (np.full_like if isinstance(column, np.ndarray) else _full_like)(column, value)

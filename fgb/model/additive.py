@@ -11,6 +11,7 @@ from fgb.arrays import Array, Floats, float64
 from fgb.cpu.threads import count_threads, each, spans
 from fgb.data import Schema
 from fgb.devices import DeviceName, find_gpu, is_on_accelerator, to_host
+from fgb.model.bins import Bins
 from fgb.model.links import Link
 from fgb.model.trees import Forest, Tree
 
@@ -58,7 +59,7 @@ class Model:
         there is one.
         """
         values = self.schema.read(X)
-        if self._forest is not None and len(values) and device != "cpu":
+        if self._forest and isinstance(self.encoder, Bins) and len(values) and device != "cpu":
             if is_on_accelerator(values):
                 return self._forest_on(values.device).predict(values)
             if device == "gpu" and len(values) >= _FEWEST_ROWS_TO_SEND and (gpu := find_gpu()):
@@ -98,7 +99,8 @@ class Model:
     def _forest_on(self) -> Callable[[Any], "DeviceForest"]:
         from fgb.model.device import DeviceForest
 
-        return cache(partial(DeviceForest.of, self.encoder, self.start, self._forest))
+        assert isinstance(self.encoder, Bins)
+        return cache(partial(DeviceForest.of, self.encoder.edges, self.start, self._forest))
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields alone: a pickle must load where there is no GPU."""

@@ -1,6 +1,5 @@
 """Bin rows and sum trees on a device. Unlike its neighbours, this module needs JAX."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -10,9 +9,10 @@ import numpy as np
 from jax import lax
 
 from fgb.arrays import Array, Floats, float64
-from fgb.cuda.launching import can_launch, launch
+from fgb.cuda.launching import can_launch, download, launch
 from fgb.model.trees import Forest
 
+N_FAVOURITES = 32  # features whose codes a kernel keeps in shared memory
 _CELLS_AT_ONCE = 2**25  # Bounds the memory that a search's intermediates take.
 
 
@@ -59,9 +59,13 @@ def _encode_by_kernel(values: Array, edges: Array) -> Array:
 
 
 class _Nodes(NamedTuple):
-    """A `Forest`'s nodes, padded to a few sizes. A *link* is `feature << 32 | node`."""
+    """A `Forest`'s nodes, padded to a few sizes.
+
+    A *link* is `slot << 32 | node`. The slots are the favourites, followed by all the features.
+    """
 
     n_trees: Array
+    favourites: Array  # (N_FAVOURITES,) the features with the most splits
     roots: Array  # (trees,) links
     children: Array  # (nodes, 2) links; a leaf is its own child
     moved: Array  # uint32 (nodes, 8)
@@ -77,12 +81,15 @@ class _Nodes(NamedTuple):
 
         size = 1 << n_nodes.bit_length()
         links, values, moved = np.arange(size), np.zeros(size), np.zeros((size, 32), np.uint8)
-        links[splits] += routes.splits.feature.astype(np.int64) << 32
+        ranking = np.argsort(-np.bincount(routes.splits.feature, minlength=1))
+        slots = np.arange(len(ranking)) + N_FAVOURITES
+        slots[ranking[:N_FAVOURITES]] = np.arange(N_FAVOURITES)[: len(ranking)]
+        links[splits] += slots[routes.splits.feature] << 32
         values[leaves], moved[splits] = forest.values, routes.splits.moved
         children = np.zeros((size, 2), np.int64)
         children[:n_nodes] = links[routes.nodes[:, :2] + _roots(forest)[tree, None]]
         roots = np.resize(links[_roots(forest)], 1 << n_trees.bit_length())
-        return cls(np.int32(n_trees), roots, children, moved.view("<u4"), values)
+        return cls(np.int32(n_trees), np.resize(ranking, N_FAVOURITES), roots, children, moved.view("<u4"), values)
 
 
 def _roots(forest: Forest) -> Array:
@@ -92,32 +99,30 @@ def _roots(forest: Forest) -> Array:
 class DeviceForest(NamedTuple):
     """A model of trees, on a device."""
 
-    encoder: Callable[[Array], Array]
-    start: float
+    edges: Array
+    start: Array
     nodes: _Nodes
     height: int
-    device: Any
 
     @classmethod
-    def of(cls, encoder: Callable[[Array], Array], start: float, forest: Forest, device: Any) -> Self:
-        height = int(forest.routes.nodes[_roots(forest), 2].max())
+    def of(cls, edges: Floats, start: float, forest: Forest, device: Any) -> Self:
         with float64():
-            return cls(encoder, start, jax.device_put(_Nodes.of(forest), device), height, device)
+            arrays = jax.device_put((edges, np.float64(start), _Nodes.of(forest)), device)
+        return cls(*arrays, height=int(forest.routes.nodes[_roots(forest), 2].max()))
 
     def predict(self, values: Array) -> Floats:
         """`start` plus the trees, added one by one, which rounds as training did."""
         with float64():
-            codes = self.encoder(jax.device_put(values, self.device))
-            add_trees = _add_trees_by_kernel if can_launch(self.device) else _add_trees
-            scores = np.asarray(add_trees(self.nodes, self.start, codes, self.height))
-        if not scores.flags.owndata:
-            return scores.copy()
-        scores.setflags(write=True)  # JAX's array is gone, and a copy takes as long as the trees.
-        return scores
+            if can_launch(self.edges.device):
+                return download(_predict_by_kernels(values, *self))
+            return np.array(_predict(values, *self))
 
 
 @partial(jax.jit, static_argnames="height")
-def _add_trees(nodes: _Nodes, start: Array, codes: Array, height: int) -> Array:
+def _predict(values: Array, edges: Array, start: Array, nodes: _Nodes, height: int) -> Array:
+    codes = _encode(values, edges)
+    codes = jnp.concatenate([codes[nodes.favourites], codes])
+
     def walk(link: Array, row: Array) -> Array:
         for _ in range(height):
             node, code = link.astype(np.int32), _at(row, (link >> 32).astype(np.int32))
@@ -129,20 +134,20 @@ def _add_trees(nodes: _Nodes, start: Array, codes: Array, height: int) -> Array:
     def add_tree(tree: Array, scores: Array) -> Array:
         return scores + jax.vmap(walk, (None, 1))(nodes.roots[tree], codes)
 
-    return lax.fori_loop(0, nodes.n_trees, add_tree, jnp.full(codes.shape[1], start, float))
+    return lax.fori_loop(0, nodes.n_trees, add_tree, jnp.full(len(values), start, float))
 
 
 @partial(jax.jit, static_argnames="height")
-def _add_trees_by_kernel(nodes: _Nodes, start: Array, codes: Array, height: int) -> Array:
+def _predict_by_kernels(values: Array, edges: Array, start: Array, nodes: _Nodes, height: int) -> Array:
     from fgb.model import kernels
 
     return launch(
         kernels.add_trees,
-        grid=(-(-codes.shape[1] // kernels.THREADS), 1),
+        grid=(-(-len(values) // kernels.THREADS), 1),
         threads=kernels.THREADS,
         scalars=[height],
-        reads=[codes, *nodes],
-        updates=[jnp.full(codes.shape[1], start, float)],
+        reads=[_encode_by_kernel(values, edges), *nodes],
+        updates=[jnp.full(len(values), start, float)],
     )[0]
 
 

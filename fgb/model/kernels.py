@@ -1,11 +1,12 @@
 """CUDA kernels that predict, one row to a thread. XLA would write each step of a search to memory."""
 
 from cupyx import jit
-from numpy import float64, int32, int64, uint8, uint32
+from numpy import float64, int32, int64, uint8, uint16, uint32
 
 from fgb.arrays import Array
 from fgb.cuda.compiling import rawkernel
 from fgb.model.bins import N_CODES
+from fgb.model.device import N_FAVOURITES
 
 THREADS = 256
 TILE = 8  # features that a block reads at a time
@@ -38,19 +39,29 @@ def add_trees(
     height: int,
     codes: Array,
     n_trees: Array,
+    favourites: Array,
     roots: Array,
     children: Array,
     moved: Array,
     values: Array,
     scores: Array,
 ) -> None:
-    row = int64(jit.blockIdx.x) * THREADS + jit.threadIdx.x
+    """Add the trees, with the fields of `device._Nodes`, to `scores`."""
+    thread = int32(jit.threadIdx.x)
+    row = int64(jit.blockIdx.x) * THREADS + thread
+    kept = jit.shared_memory(uint16, N_FAVOURITES * THREADS)  # Each thread reads only its own.
     if row < len(scores):
+        for slot in range(N_FAVOURITES):
+            kept[slot * THREADS + thread] = uint16(codes[favourites[slot] * len(scores) + row])
         score = scores[row]
         for tree in range(n_trees[0]):
             link = roots[tree]
             for _ in range(height):
-                node, code = int32(link), int32(codes[(link >> 32) * len(scores) + row])
+                node, slot = int32(link), int32(link >> 32)
+                if slot < N_FAVOURITES:
+                    code = int32(kept[slot * THREADS + thread])
+                else:
+                    code = int32(codes[(slot - N_FAVOURITES) * len(scores) + row])
                 moves = int32(moved[8 * node + (code >> 5)] >> uint32(code & 31)) & 1
                 link = children[2 * node + moves]
             score += values[int32(link)]

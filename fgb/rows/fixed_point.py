@@ -1,8 +1,9 @@
 """Tally rows by leaf in integers, so that the order in which a GPU adds them changes nothing.
 
-Each leaf has its own unit, a power of two set by its largest term, and a term is held in two
-int64 *limbs*. That keeps at least 62 bits below the largest term, more than a float64 sum does.
-The lower limb is rounded up, so a sum of upper bounds is one too.
+Each leaf has its own unit for a term, a power of two set by its largest entry. Entries are rounded
+up, so a sum of upper bounds is one too. An int64 *limb* keeps 38 bits of the largest entry at ten
+million rows, and more at fewer. The first term, from which a proof takes its slope or its change
+in risk, gets a second limb, and so is finer than a float64 sum.
 """
 
 from functools import reduce
@@ -14,65 +15,67 @@ from jax import lax
 from fgb.arrays import Array
 from fgb.rows.protocol import Tally
 
-_CELLS = 32_768  # leaves times copies
+_LINES = 32_768  # leaves times copies
 _SAMPLE = 32  # One row in so many gives a first guess at the maxima.
-_NO_LEAF = 2**30
 _LOWEST_EXPONENT = -900  # The units of both limbs stay normal numbers.
 
 
 def tally(leaf: Array, n_leaves: int, terms: tuple[Array, ...], ranged: Array) -> Tally:
-    """`Rows.tally`. A leaf with a term that is not finite gets the sum NaN; no other leaf suffers."""
+    """`Rows.tally`. A leaf with an entry that is not finite gets the sum NaN; no other suffers."""
     # Without the barrier XLA would compute the terms again for each of their uses.
     leaf, terms, ranged = lax.optimization_barrier((leaf, terms, ranged))
     minus_low, high, *largest = _maxima(leaf, n_leaves, [-ranged, ranged, *map(jnp.abs, terms)])
 
     bits = 62 - len(leaf).bit_length()  # of a limb
     exponents = [jnp.maximum(_exponent(size), _LOWEST_EXPONENT) - bits for size in largest]
-    limbs = [jnp.ones(len(leaf))]
-    for term, exponent in zip(terms, exponents, strict=True):
-        scaled = term * _power_of_two(-exponent)[leaf]
-        limbs += [jnp.trunc(scaled), jnp.ceil((scaled - jnp.trunc(scaled)) * 2.0**bits)]
-    table, cell = _copies(leaf, jnp.zeros((n_leaves, len(limbs)), np.int64))
-    table = table.at[cell].add(jnp.stack(limbs, 1).astype(np.int64), mode="drop")
-    count, *limbs = table.sum(axis=0)[:n_leaves].astype(float).T
-
+    first, *others = (t * _power_of_two(-e)[leaf] for t, e in zip(terms, exponents, strict=True))
+    limbs = [jnp.ones(len(leaf)), jnp.trunc(first), (first - jnp.trunc(first)) * 2.0**bits, *others]
+    count, upper, lower, *others = _sums(leaf, n_leaves, jnp.ceil(jnp.stack(limbs, 1)))
+    totals = [upper + lower * 2.0**-bits, *others]
     sums = tuple(
-        jnp.where(size < np.inf, (upper + lower * 2.0**-bits) * _power_of_two(exponent), np.nan)
-        for size, exponent, upper, lower in zip(
-            largest, exponents, limbs[::2], limbs[1::2], strict=True
-        )
+        jnp.where(size < np.inf, total * _power_of_two(exponent), np.nan)
+        for total, size, exponent in zip(totals, largest, exponents, strict=True)
     )
     return Tally(count, sums, -minus_low, high)
+
+
+def _sums(leaf: Array, n_leaves: int, limbs: Array) -> Array:
+    """The sums (columns, leaves) of whole numbers (rows, columns)."""
+    line, n_copies = _lines(leaf, n_leaves)
+    n_columns = limbs.shape[1]
+    # With an index for each entry, a row's entries go to neighbouring threads and travel together.
+    cells = line[:, None] * n_columns + jnp.arange(n_columns, dtype=np.int32)[None]
+    table = jnp.zeros(n_copies * n_leaves * n_columns, np.int64)
+    table = table.at[cells.ravel()].add(limbs.astype(np.int64).ravel(), mode="promise_in_bounds")
+    return table.reshape(n_copies, n_leaves, n_columns).sum(axis=0).astype(float).T
 
 
 def _maxima(leaf: Array, n_leaves: int, columns: list[Array]) -> Array:
     """The largest entry of each column in each leaf, as (columns, leaves)."""
     keys = [_ordered(column) for column in columns]
 
-    def raised(tops: Array, leaf: Array, keys: list[Array]) -> Array:
-        table, cell = _copies(leaf, tops)
-        return table.at[cell].max(jnp.stack(keys, 1), mode="drop").max(axis=0)[:n_leaves]
+    def raised(tops: Array, n_rows: int, matters: Array) -> Array:
+        line, n_copies = _lines(leaf[:n_rows], n_leaves)
+        table, entries = jnp.tile(tops, (n_copies, 1)), jnp.stack([k[:n_rows] for k in keys], 1)
+        table = table.at[jnp.where(matters, line, len(table))].max(entries, mode="drop")
+        return table.reshape(n_copies, *tops.shape).max(axis=0)
 
     # Few rows exceed what a sample has reached, and the others need not write.
     tops = jnp.full((n_leaves, len(keys)), _ordered(jnp.asarray(-np.inf, float)))
-    some = slice(len(leaf) // _SAMPLE)
-    tops = raised(tops, leaf[some], [key[some] for key in keys])
-    exceeds = reduce(jnp.logical_or, [key > top[leaf] for key, top in zip(keys, tops.T, strict=True)])
-    tops = raised(tops, jnp.where(exceeds, leaf.astype(np.int32), _NO_LEAF), keys)
+    tops = raised(tops, len(leaf) // _SAMPLE, True)
+    exceeds = [key > top[leaf] for key, top in zip(keys, tops.T, strict=True)]
+    tops = raised(tops, len(leaf), reduce(jnp.logical_or, exceeds))
     return lax.bitcast_convert_type(_flip(tops), float).T
 
 
-def _copies(leaf: Array, first: Array) -> tuple[Array, tuple[Array, Array]]:
-    """Copies of a table with a line for each leaf, and each row's line in one of them.
+def _lines(leaf: Array, n_leaves: int) -> tuple[Array, int]:
+    """Each row's line among copies of a table of leaves, and the number of copies.
 
-    With a single table, a GPU's threads would queue for the large leaves; with copies a power of
-    two apart, for the cache's slices.
+    With a single table, a GPU's threads would queue for the large leaves.
     """
-    n_leaves = len(first)
-    n_copies = max(min(_CELLS // n_leaves, len(leaf) // 512), 1)
-    padded = jnp.pad(first, [(0, 1 - n_leaves % 2), (0, 0)])
+    n_copies = max(min(_LINES // n_leaves, len(leaf) // 512), 1)
     copy = jnp.arange(len(leaf), dtype=np.int32) % n_copies
-    return jnp.broadcast_to(padded, (n_copies, *padded.shape)), (copy, leaf.astype(np.int32))
+    return copy * n_leaves + leaf.astype(np.int32), n_copies
 
 
 def _ordered(values: Array) -> Array:

@@ -32,6 +32,7 @@ def launches(monkeypatch):
         emulator.enqueue(kernel, grid, threads, context, scalars, buffers)
 
     monkeypatch.setattr(launching, "enqueue", enqueue)
+    monkeypatch.setattr(device, "download", np.array)
     for module in (accelerated, device):
         monkeypatch.setattr(module, "can_launch", lambda _: True)
     with jax.default_device(jax.devices("cpu")[0]):
@@ -59,6 +60,11 @@ def test_the_emulator_misses_no_dropped_barrier(monkeypatch, launches, barrier):
 
 def test_all_kernels_agree_with_numba_when_emulated_and_compile_with_nvrtc(launches):
     X, y, weights = messy(600)
+    noise = np.random.default_rng(0).normal(size=(600, 40))
+    wide = fgb.FGBRegressor(n_estimators=12).fit(noise, y > 0).model_
+    assert len({feature for tree in wide.trees for feature in tree.feature}) > device.N_FAVOURITES
+    scores = wide._forest_on(jax.devices("cpu")[0]).predict(noise[:300])
+    np.testing.assert_array_equal(scores, wide.predict(noise[:300]))
 
     def fit(name):
         learner = Trees(max_depth=3, min_samples_leaf=1, engine=name)

@@ -36,14 +36,15 @@ class Kernels(NamedTuple):
 
     codes: Array
     words: Array  # uint32 (rows, features // 4): the codes again, padded to whole groups
+    n_rows: Array  # int32 (1,); as a constant, XLA would copy it for each launch
 
     @classmethod
     def of(cls, codes: Array) -> Self:
-        return cls(codes, _as_words(codes))
+        return cls(codes, _as_words(codes), np.array(codes.shape[1:], np.int32))
 
     def of_root(self, pairs: Array) -> Array:
-        end, run = jnp.full(1, len(pairs), np.int32), self._run_length(len(pairs))
-        return self._sum(pairs, jnp.zeros(1, np.int32), end, run, -(-len(pairs) // run))
+        run = self._run_length(len(pairs))
+        return self._sum(pairs, self.n_rows, self.n_rows, run, -(-len(pairs) // run))
 
     def of_children(
         self, pairs: Array, node: Array, level: Level, wanted: Wanted, most_rows: int

@@ -74,9 +74,18 @@ def route(
 
 
 @rawkernel(device=True)
-def _load_row(words: Array, pairs: Array, listed: Array, position: int) -> tuple[int, int]:
-    """This thread's four codes of a listed row, and the row's pair."""
-    row = listed[position] if len(listed) > 1 else position
+def _three_rows(listed: Array, position: int, end: int) -> tuple[int, int, int]:
+    """This thread's next rows; the last stands in for those past the end."""
+    step, last = SUM_THREADS // 4, end - 1
+    a, b, c = min(position, last), min(position + step, last), min(position + 2 * step, last)
+    if len(listed) > 1:
+        return listed[a], listed[b], listed[c]
+    return a, b, c
+
+
+@rawkernel(device=True)
+def _load_row(words: Array, pairs: Array, row: int) -> tuple[int, int]:
+    """This thread's four codes of a row, and the row's pair."""
     own = int32(jit.blockIdx.x) * (GROUP // 4) + (int32(jit.threadIdx.x) & 3)
     return words[int64(row) * (int32(jit.gridDim.x) * (GROUP // 4)) + own], pairs[row]
 
@@ -156,14 +165,20 @@ def sum_rows(run: int, words: Array, pairs: Array, listed: Array, ends: Array, o
         cells[k * SUM_THREADS + thread] = 0
     jit.syncthreads()
 
-    # Four threads share a row. Each loads two rows before it adds either, to overlap the waits.
-    for position in range(begin + (thread >> 2), end, SUM_THREADS // 2):
-        later = position + SUM_THREADS // 4
-        word, pair = _load_row(words, pairs, listed, position)
-        later_word, later_pair = _load_row(words, pairs, listed, min(later, end - 1))
-        _add_row(cells, word, pair)
-        if later < end:
-            _add_row(cells, later_word, later_pair)
+    # Four threads share a row. To overlap their waits for memory, they load three rows at a time,
+    # together with the numbers of the next three.
+    start, step = begin + (thread >> 2), SUM_THREADS // 4
+    row_a, row_b, row_c = _three_rows(listed, start, end)
+    for position in range(start, end, 3 * step):
+        word_a, pair_a = _load_row(words, pairs, row_a)
+        word_b, pair_b = _load_row(words, pairs, row_b)
+        word_c, pair_c = _load_row(words, pairs, row_c)
+        row_a, row_b, row_c = _three_rows(listed, position + 3 * step, end)
+        _add_row(cells, word_a, pair_a)
+        if position + step < end:
+            _add_row(cells, word_b, pair_b)
+        if position + 2 * step < end:
+            _add_row(cells, word_c, pair_c)
     jit.syncthreads()
 
     for k in range(thread, GROUP * N_CODES, SUM_THREADS):
