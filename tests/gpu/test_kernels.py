@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -31,7 +32,12 @@ def launches(monkeypatch):
         seen[kernel] = len(scalars), [buffer.dtype for buffer in buffers]
         emulator.enqueue(kernel, grid, threads, context, scalars, buffers)
 
+    def launch_on_junk(kernel, *, updates=(), writes=(), **others):
+        junk = [jnp.full(shape, 99, dtype) for shape, dtype in writes]
+        return launching.launch(kernel, updates=[*updates, *junk], **others)
+
     monkeypatch.setattr(launching, "enqueue", enqueue)
+    monkeypatch.setattr(accelerated, "launch", launch_on_junk)
     monkeypatch.setattr(device, "download", np.array)
     for module in (accelerated, device):
         monkeypatch.setattr(module, "can_launch", lambda _: True)

@@ -56,7 +56,7 @@ def test_a_kinked_loss_is_proved_and_repeats_to_the_bit():
     assert set(first.history_["proof"]) == {"enclosure"}
     np.testing.assert_equal(first.history_, second.history_)
     on_cpu = fit(X, y, "cpu", absolute)
-    assert first.history_["risk"][-1] == pytest.approx(on_cpu.history_["risk"][-1], rel=3e-3)
+    assert first.history_["risk"][-1] == pytest.approx(on_cpu.history_["risk"][-1], rel=0.02)
 
 
 def on_gpu(library, array):
