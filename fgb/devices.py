@@ -71,6 +71,15 @@ def to_host(data: Any) -> Array:
     return np.asarray(data)
 
 
+def every(column: Array, stride: int) -> Array:
+    """`column[::stride]` on the host. JAX's own indexing takes several launches."""
+    if isinstance(column, np.ndarray):
+        return column[::stride]
+    from jax import lax
+
+    return np.asarray(lax.slice(column, [0], column.shape, [stride]))
+
+
 def take_rows(values: Array, rows: Array) -> Array:
     """`values[rows]`, which for a JAX array would lose float64."""
     if not is_on_accelerator(values):

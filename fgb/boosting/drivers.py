@@ -2,7 +2,7 @@
 
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +11,13 @@ from jax import lax
 
 from fgb.arrays import Array
 from fgb.boosting.round import Carry, Method, Outcome, Problem, boost_round
+from fgb.cuda.launching import AS_GRAPH
 from fgb.learners.trees.xla.levels import FullTree, prune
 from fgb.model.additive import Term
 from fgb.rows import DeviceRows, HostRows
 from fgb.steps.certificate import Certificate
 
 CHUNK = 100  # the most rounds in one call of the compiled loop
-
-# Record loops in the CUDA graph too. Otherwise the GPU waits for the host at each of their tests.
-_XLA_OPTIONS: dict[str, Any] = {
-    "xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL,CONDITIONAL,WHILE",
-    "xla_gpu_graph_min_graph_size": 1,
-}
 
 
 class _Record(NamedTuple):
@@ -55,7 +50,7 @@ def scan_rounds(
     return carry, outcomes
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=_XLA_OPTIONS)
+@partial(jax.jit, static_argnums=0, compiler_options=AS_GRAPH)
 def scan_chunk(
     method: Method, problem: Problem, carry: Carry, rates: Array, seeds: Array, n_rounds: Array
 ) -> tuple[Carry, _Record]:

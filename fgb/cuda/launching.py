@@ -10,6 +10,13 @@ import numpy as np
 
 from fgb.arrays import Array
 
+# For `jit`: record a whole program as one CUDA graph. Otherwise the GPU waits for the host at each
+# launch of a kernel and at each test of a loop.
+AS_GRAPH: dict[str, Any] = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL,CONDITIONAL,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+}
+
 
 def launch(
     kernel: Any,

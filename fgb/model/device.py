@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from fgb.arrays import Array, Floats, float64
-from fgb.cuda.launching import can_launch, download, launch
+from fgb.cuda.launching import AS_GRAPH, can_launch, download, launch
 from fgb.model.trees import Forest
 
 N_FAVOURITES = 32  # features whose codes a kernel keeps in shared memory
@@ -137,7 +137,7 @@ def _predict(values: Array, edges: Array, start: Array, nodes: _Nodes, height: i
     return lax.fori_loop(0, nodes.n_trees, add_tree, jnp.full(len(values), start, float))
 
 
-@partial(jax.jit, static_argnames="height")
+@partial(jax.jit, static_argnames="height", compiler_options=AS_GRAPH)
 def _predict_by_kernels(values: Array, edges: Array, start: Array, nodes: _Nodes, height: int) -> Array:
     from fgb.model import kernels
 
@@ -145,7 +145,7 @@ def _predict_by_kernels(values: Array, edges: Array, start: Array, nodes: _Nodes
         kernels.add_trees,
         grid=(-(-len(values) // kernels.THREADS), 1),
         threads=kernels.THREADS,
-        scalars=[height],
+        scalars=[len(values), height],
         reads=[_encode_by_kernel(values, edges), *nodes],
         updates=[jnp.full(len(values), start, float)],
     )[0]

@@ -36,6 +36,7 @@ def encode(n_rows: int, values: Array, heaps: Array, codes: Array) -> None:
 
 @rawkernel()
 def add_trees(
+    n_rows: int,
     height: int,
     codes: Array,
     n_trees: Array,
@@ -50,9 +51,9 @@ def add_trees(
     thread = int32(jit.threadIdx.x)
     row = int64(jit.blockIdx.x) * THREADS + thread
     kept = jit.shared_memory(uint16, N_FAVOURITES * THREADS)  # Each thread reads only its own.
-    if row < len(scores):
+    if row < n_rows:
         for slot in range(N_FAVOURITES):
-            kept[slot * THREADS + thread] = uint16(codes[favourites[slot] * len(scores) + row])
+            kept[slot * THREADS + thread] = uint16(codes[favourites[slot] * n_rows + row])
         score = scores[row]
         for tree in range(n_trees[0]):
             link = roots[tree]
@@ -61,7 +62,7 @@ def add_trees(
                 if slot < N_FAVOURITES:
                     code = int32(kept[slot * THREADS + thread])
                 else:
-                    code = int32(codes[(slot - N_FAVOURITES) * len(scores) + row])
+                    code = int32(codes[int64(slot - N_FAVOURITES) * n_rows + row])
                 moves = int32(moved[8 * node + (code >> 5)] >> uint32(code & 31)) & 1
                 link = children[2 * node + moves]
             score += values[int32(link)]

@@ -21,9 +21,9 @@ ROUTE_ROWS = 4 * ROUTE_THREADS  # for each block
 GROUP = 16
 COLUMNS = 3 * GROUP
 COUNTS = 2 * GROUP * N_CODES
-STRETCH = 32  # codes that one thread accumulates
+STRETCH = 16  # codes that one thread accumulates
 LONGEST_RUN = 2**16 - 8  # While a block adds rows, their counts have 16 bits.
-SUM_THREADS = COLUMNS * N_CODES // STRETCH
+SUM_THREADS = 1024
 
 
 @rawkernel()
@@ -161,7 +161,7 @@ def sum_rows(run: int, words: Array, pairs: Array, listed: Array, ends: Array, o
     if begin >= end:
         return
     cells = jit.shared_memory(int32, COLUMNS * N_CODES)
-    for k in range(STRETCH):
+    for k in range(COLUMNS * N_CODES // SUM_THREADS):
         cells[k * SUM_THREADS + thread] = 0
     jit.syncthreads()
 
@@ -192,10 +192,13 @@ def sum_rows(run: int, words: Array, pairs: Array, listed: Array, ends: Array, o
     top = column if column < 2 * GROUP else COUNTS + column - 2 * GROUP
     line = 2 * GROUP if column < 2 * GROUP else GROUP
     total = 0
-    for k in range(STRETCH):
-        total += cells[top + (first_code + k) * line]
-        cells[top + (first_code + k) * line] = total
+    if first_code < N_CODES:
+        for k in range(STRETCH):
+            total += cells[top + (first_code + k) * line]
+            cells[top + (first_code + k) * line] = total
     jit.syncthreads()
+    if first_code >= N_CODES:
+        return
 
     total = 0
     for code in range(STRETCH - 1, first_code, STRETCH):
