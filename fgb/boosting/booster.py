@@ -152,7 +152,7 @@ class Booster:
         """`init`, for data that has been read."""
         rows, direction = HostRows(self.threads), self.method.direction
         place = Placement.choose(self.method, self.device, data.table.values)
-        with place.active(), place.preparing(data, self.threads) as prepared:
+        with place.active():
             loss = trace(self.loss)
             objective = _objective(loss, data, place).with_hessian(rows)
             start = checked_start(objective, rows, data.origin)
@@ -162,7 +162,8 @@ class Booster:
                     f'`{self.loss.name}`. Steps will be checked by "evaluation" only.',
                     stacklevel=2,
                 )
-            encoder, features = prepared()
+            table = data.table._replace(values=place.put(data.table.values))
+            encoder, features = place.method.learner.prepare(table, data.weights, self.threads)
             metric = initial_metric(objective, rows, start, direction)
             scores = _constant_like(objective.labels, start)
             point, metric = linearise(rows, objective, metric, direction, scores)

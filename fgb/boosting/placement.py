@@ -1,7 +1,6 @@
 """Decide where a fit runs."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -10,9 +9,8 @@ import jax
 
 from fgb.arrays import Array, float64
 from fgb.boosting.round import Method
-from fgb.data import Dataset
 from fgb.devices import DeviceName, find_gpu, is_on_accelerator, require_gpu, to_host
-from fgb.learners import Prepared, Trees
+from fgb.learners import Trees
 
 # Rows times columns. With fewer, the CPU finishes while the GPU's program is still compiling.
 _FEWEST_CELLS_FOR_GPU = 200_000_000
@@ -56,21 +54,6 @@ class Placement(NamedTuple):
     def put(self, values: Array) -> Array:
         """`values`, where the learner wants them."""
         return to_host(values) if self.device is None else jax.device_put(values, self.device)
-
-    @contextmanager
-    def preparing(self, data: Dataset, threads: int) -> Iterator[Callable[[], Prepared]]:
-        """A function that prepares the learner. An accelerator starts at once, beside the host."""
-
-        def prepare() -> Prepared:
-            with self.active():
-                table = data.table._replace(values=self.put(data.table.values))
-                return self.method.learner.prepare(table, data.weights, threads)
-
-        if not self.is_accelerated:
-            yield prepare
-            return
-        with ThreadPoolExecutor(1) as helper:
-            yield helper.submit(prepare).result
 
     @contextmanager
     def active(self) -> Iterator[None]:

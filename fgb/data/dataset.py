@@ -104,6 +104,8 @@ def read_labels(data: Any, n_rows: int | None, name: str, weights: Floats | None
         values = np.append(np.array(column.levels, float), np.nan)[column.codes]
     else:
         values = column.values
+    if values.dtype.kind != "f":
+        return values
     bad = ~np.isfinite(values) if weights is None else ~np.isfinite(values) & (weights > 0)
     if bad.any():
         row = int(bad.argmax())

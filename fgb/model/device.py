@@ -12,14 +12,16 @@ from fgb.arrays import Array, Floats, float64
 from fgb.cuda.launching import AS_GRAPH, can_launch, download, launch
 from fgb.model.trees import Forest
 
-N_FAVOURITES = 32  # features whose codes a kernel keeps in shared memory
+_MOST_FEATURES = 2**15  # that a link can name
 _CELLS_AT_ONCE = 2**25  # Bounds the memory that a search's intermediates take.
 
 
 def encode(values: Array, edges: Floats) -> Array:
     """What `Bins(edges)` makes of `values` on the host."""
     with float64():
-        return (_encode_by_kernel if can_launch(values.device) else _encode)(values, edges)
+        if can_launch(values.device):
+            return _encode_by_kernel(values, edges, np.arange(len(edges), dtype=np.int32))
+        return _encode(values, edges)
 
 
 @jax.jit
@@ -44,35 +46,39 @@ def _encode(values: Array, edges: Array) -> Array:
 
 
 @jax.jit
-def _encode_by_kernel(values: Array, edges: Array) -> Array:
+def _encode_by_kernel(values: Array, edges: Array, columns: Array) -> Array:
     from fgb.model import kernels
 
     heap_order = np.concatenate([[0], *(np.arange(2**k - 1, 255, 2 << k) for k in range(8)[::-1])])
     return launch(
         kernels.encode,
-        grid=(-(-len(values) // kernels.THREADS), -(-len(edges) // kernels.TILE)),
+        grid=(-(-len(values) // kernels.THREADS), -(-len(columns) // kernels.TILE)),
         threads=kernels.THREADS,
-        scalars=[len(values)],
-        reads=[values, edges[:, heap_order]],
-        writes=[(values.shape[::-1], np.uint8)],
+        scalars=values.shape,
+        reads=[values, columns, edges[:, heap_order]],
+        writes=[((len(columns), len(values)), np.uint8)],
     )[0]
 
 
 class _Nodes(NamedTuple):
-    """A `Forest`'s nodes, padded to a few sizes.
+    """A `Forest`'s nodes, padded to a few sizes, on the features that they use.
 
-    A *link* is `slot << 32 | node`. The slots are the favourites, followed by all the features.
+    A *link* to a node holds most of its split, which spares a walk from looking it up:
+
+        | feature, 16 bits | length, 8 | first code, 8 | node, 32 |
+
+    The split moves `length` codes from the first on, wrapping round to `MISSING`. If its codes are
+    no such run, as those of categories may not be, the length is 0 and `moved` has them.
     """
 
     n_trees: Array
-    favourites: Array  # (N_FAVOURITES,) the features with the most splits
     roots: Array  # (trees,) links
     children: Array  # (nodes, 2) links; a leaf is its own child
     moved: Array  # uint32 (nodes, 8)
     values: Array  # (nodes,)
 
     @classmethod
-    def of(cls, forest: Forest) -> Self:
+    def of(cls, forest: Forest, used: Array) -> Self:
         routes, n_splits = forest.routes, np.diff(forest.routes.first)
         n_trees, n_nodes = len(n_splits), len(routes.nodes)
         tree = np.repeat(np.arange(n_trees), 2 * n_splits + 1)
@@ -80,35 +86,49 @@ class _Nodes(NamedTuple):
         splits, leaves = np.flatnonzero(is_split), np.flatnonzero(~is_split)
 
         size = 1 << n_nodes.bit_length()
-        links, values, moved = np.arange(size), np.zeros(size), np.zeros((size, 32), np.uint8)
-        ranking = np.argsort(-np.bincount(routes.splits.feature, minlength=1))
-        slots = np.arange(len(ranking)) + N_FAVOURITES
-        slots[ranking[:N_FAVOURITES]] = np.arange(N_FAVOURITES)[: len(ranking)]
-        links[splits] += slots[routes.splits.feature] << 32
+        tests, values, moved = np.full(size, 1 << 8), np.zeros(size), np.zeros((size, 32), np.uint8)
+        first, length = _as_runs(routes.splits.moved)
+        tests[splits] = np.searchsorted(used, routes.splits.feature) << 16 | length << 8 | first
         values[leaves], moved[splits] = forest.values, routes.splits.moved
-        children = np.zeros((size, 2), np.int64)
+        links, children = tests << 32 | np.arange(size), np.zeros((size, 2), np.int64)
         children[:n_nodes] = links[routes.nodes[:, :2] + _roots(forest)[tree, None]]
         roots = np.resize(links[_roots(forest)], 1 << n_trees.bit_length())
-        return cls(np.int32(n_trees), np.resize(ranking, N_FAVOURITES), roots, children, moved.view("<u4"), values)
+        return cls(np.int32(n_trees), roots, children, moved.view("<u4"), values)
 
 
 def _roots(forest: Forest) -> Array:
     return 2 * forest.routes.first[:-1] + np.arange(len(forest.routes.first) - 1)
 
 
+def _as_runs(moved: Array) -> tuple[Array, Array]:
+    """The first code and the length of each set of codes; the length is 0 unless it is one run."""
+    moves = np.unpackbits(moved, axis=1, bitorder="little")
+    starts = moves > np.roll(moves, 1, axis=1)
+    return starts.argmax(axis=1), np.where(starts.sum(axis=1) == 1, moves.sum(1, np.int64), 0)
+
+
 class DeviceForest(NamedTuple):
     """A model of trees, on a device."""
 
-    edges: Array
+    columns: Array  # those that the trees use, the last repeated up to a multiple of eight
+    edges: Array  # of those columns
     start: Array
     nodes: _Nodes
     height: int
 
     @classmethod
     def of(cls, edges: Floats, start: float, forest: Forest, device: Any) -> Self:
+        used = np.union1d(forest.routes.splits.feature, 0)
+        if len(used) > _MOST_FEATURES:
+            raise ValueError(
+                f"These trees use {len(used)} features, and a GPU predicts with at most "
+                f'{_MOST_FEATURES}. Use `device="cpu"`.'
+            )
+        columns = np.pad(used, (0, -len(used) % 8), "edge").astype(np.int32)
+        arrays = columns, edges[columns], np.float64(start), _Nodes.of(forest, used)
         with float64():
-            arrays = jax.device_put((edges, np.float64(start), _Nodes.of(forest)), device)
-        return cls(*arrays, height=int(forest.routes.nodes[_roots(forest), 2].max()))
+            on_device = jax.device_put(arrays, device)
+        return cls._make([*on_device, int(forest.routes.nodes[_roots(forest), 2].max())])
 
     def predict(self, values: Array) -> Floats:
         """`start` plus the trees, added one by one, which rounds as training did."""
@@ -119,13 +139,14 @@ class DeviceForest(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="height")
-def _predict(values: Array, edges: Array, start: Array, nodes: _Nodes, height: int) -> Array:
-    codes = _encode(values, edges)
-    codes = jnp.concatenate([codes[nodes.favourites], codes])
+def _predict(
+    values: Array, columns: Array, edges: Array, start: Array, nodes: _Nodes, height: int
+) -> Array:
+    codes = _encode(values[:, columns], edges)
 
     def walk(link: Array, row: Array) -> Array:
         for _ in range(height):
-            node, code = link.astype(np.int32), _at(row, (link >> 32).astype(np.int32))
+            node, code = link.astype(np.int32), _at(row, (link >> 48).astype(np.int32))
             word = _at(nodes.moved, (node, (code >> 5).astype(np.int32)))
             moves = (word >> (code & 31).astype(np.uint32)) & 1
             link = _at(nodes.children, (node, moves.astype(np.int32)))
@@ -138,7 +159,9 @@ def _predict(values: Array, edges: Array, start: Array, nodes: _Nodes, height: i
 
 
 @partial(jax.jit, static_argnames="height", compiler_options=AS_GRAPH)
-def _predict_by_kernels(values: Array, edges: Array, start: Array, nodes: _Nodes, height: int) -> Array:
+def _predict_by_kernels(
+    values: Array, columns: Array, edges: Array, start: Array, nodes: _Nodes, height: int
+) -> Array:
     from fgb.model import kernels
 
     return launch(
@@ -146,7 +169,7 @@ def _predict_by_kernels(values: Array, edges: Array, start: Array, nodes: _Nodes
         grid=(-(-len(values) // kernels.THREADS), 1),
         threads=kernels.THREADS,
         scalars=[len(values), height],
-        reads=[_encode_by_kernel(values, edges), *nodes],
+        reads=[_encode_by_kernel(values, edges, columns), *nodes],
         updates=[jnp.full(len(values), start, float)],
     )[0]
 

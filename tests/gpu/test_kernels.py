@@ -66,19 +66,15 @@ def test_the_emulator_misses_no_dropped_barrier(monkeypatch, launches, barrier):
 
 def test_all_kernels_agree_with_numba_when_emulated_and_compile_with_nvrtc(launches):
     X, y, weights = messy(600)
-    noise = np.random.default_rng(0).normal(size=(600, 40))
-    wide = fgb.FGBRegressor(n_estimators=12).fit(noise, y > 0).model_
-    assert len({feature for tree in wide.trees for feature in tree.feature}) > device.N_FAVOURITES
-    scores = wide._forest_on(jax.devices("cpu")[0]).predict(noise[:300])
-    np.testing.assert_array_equal(scores, wide.predict(noise[:300]))
 
     def fit(name):
-        learner = Trees(max_depth=3, min_samples_leaf=1, engine=name)
+        learner = Trees(max_depth=4, min_samples_leaf=1, engine=name)
         return fgb.FGBRegressor(learner=learner, n_estimators=2, device="cpu").fit(X, y, weights)
 
     emulated, expected = fit("xla"), fit("numba")
     assert_same_trees(emulated, expected)
     model = expected.model_
+    assert {0, 3} <= {feature for tree in model.trees for feature in tree.feature}
     scores = model._forest_on(jax.devices("cpu")[0]).predict(model.schema.read(X))
     np.testing.assert_array_equal(scores, expected.predict(X))
 

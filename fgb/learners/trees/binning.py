@@ -39,7 +39,7 @@ def sample_rows(n_rows: int) -> slice | Array:
         return slice(None)
     # One row from each stretch, at random: a fixed stride could resonate with the data.
     offsets = np.arange(_SAMPLE_ROWS) + np.random.default_rng(0).random(_SAMPLE_ROWS)
-    return (offsets * (n_rows / _SAMPLE_ROWS)).astype(np.intp)
+    return (offsets * (n_rows / _SAMPLE_ROWS)).astype(np.int32)
 
 
 def category_edges(n_categories: int) -> Floats:

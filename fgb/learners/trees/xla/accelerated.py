@@ -16,7 +16,7 @@ from fgb.learners.trees.xla.levels import Level
 from fgb.model.bins import N_CODES
 
 _MAX_ROWS = 2**29  # Positions in the list of rows, gaps included, are int32.
-_BLOCKS = 132  # As many as a large card runs at once.
+_BLOCKS = 264  # As many as a large card runs at once.
 _SHORTEST_RUN = 2048  # rows; a shorter one costs less than adding its histograms to the total
 
 

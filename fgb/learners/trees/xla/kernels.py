@@ -23,7 +23,7 @@ COLUMNS = 3 * GROUP
 COUNTS = 2 * GROUP * N_CODES
 STRETCH = 16  # codes that one thread accumulates
 LONGEST_RUN = 2**16 - 8  # While a block adds rows, their counts have 16 bits.
-SUM_THREADS = 1024
+SUM_THREADS = COLUMNS * N_CODES // STRETCH
 
 
 @rawkernel()
@@ -161,7 +161,7 @@ def sum_rows(run: int, words: Array, pairs: Array, listed: Array, ends: Array, o
     if begin >= end:
         return
     cells = jit.shared_memory(int32, COLUMNS * N_CODES)
-    for k in range(COLUMNS * N_CODES // SUM_THREADS):
+    for k in range(STRETCH):
         cells[k * SUM_THREADS + thread] = 0
     jit.syncthreads()
 
@@ -192,13 +192,10 @@ def sum_rows(run: int, words: Array, pairs: Array, listed: Array, ends: Array, o
     top = column if column < 2 * GROUP else COUNTS + column - 2 * GROUP
     line = 2 * GROUP if column < 2 * GROUP else GROUP
     total = 0
-    if first_code < N_CODES:
-        for k in range(STRETCH):
-            total += cells[top + (first_code + k) * line]
-            cells[top + (first_code + k) * line] = total
+    for k in range(STRETCH):
+        total += cells[top + (first_code + k) * line]
+        cells[top + (first_code + k) * line] = total
     jit.syncthreads()
-    if first_code >= N_CODES:
-        return
 
     total = 0
     for code in range(STRETCH - 1, first_code, STRETCH):
