@@ -126,7 +126,9 @@ def main():
         for shape in SHAPES:
             data = synthetic(*shape)
             summary += [race(*data, depth, options.repeats) for depth in (6, 8)]
-        print(f"Times are fgb / XGBoost.\n{pd.DataFrame(summary).to_string(index=False)}", flush=True)
+        print(
+            f"Times are fgb / XGBoost.\n{pd.DataFrame(summary).to_string(index=False)}", flush=True
+        )
     if options.only != "warm":
         print(f"\nFirst fit, s\n{pd.Series(first_fits()).round(2).to_string()}")
 

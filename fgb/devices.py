@@ -44,7 +44,7 @@ def is_on_accelerator(data: Any) -> bool:
 
 
 def as_jax_floats(data: Any) -> Array | None:
-    """An accelerator's array as float32 or float64 on the same device; `None` if JAX cannot use it."""
+    """An accelerator's array as float32 or float64 where it is; `None` if JAX cannot use it."""
     import jax
 
     with float64():

@@ -214,7 +214,8 @@ def _objective(loss: TracedLoss, data: Dataset, place: Placement) -> Objective:
     if place.device is None or len(data.labels) <= _MOST_ROWS_STARTED_ON_HOST:
         return Objective.of(loss, data.labels, data.weights)
     ends = Interval(np.float64(data.labels.min()), np.float64(data.labels.max()))
-    return Objective(loss, *_upload((data.labels, data.weights)), ends)
+    labels, weights = _upload((data.labels, data.weights))
+    return Objective(loss, labels, weights, ends)
 
 
 @jax.jit

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,13 +18,16 @@ from fgb.model.trees import Forest, Tree
 if TYPE_CHECKING:
     from fgb.model.device import DeviceForest
 
+_MOST_FEATURES_ON_DEVICE = 2**15
 _FEWEST_ROWS_TO_SEND = 100_000  # to a GPU; the CPU predicts fewer before they would arrive
 
 Encoder = Callable[[Array], Any]
 """Turns a table's values (rows, columns) into the features that predictors take."""
 
-Predictor = Callable[[Any], Array]
-"""Gives each row a leaf (unsigned integers) or a value (floats)."""
+
+class Predictor(Protocol):
+    def __call__(self, features: Any, /) -> Array:
+        """Each row's leaf (unsigned integers) or value (floats)."""
 
 
 class Term(NamedTuple):
@@ -59,7 +62,7 @@ class Model:
         there is one.
         """
         values = self.schema.read(X)
-        if self._forest and isinstance(self.encoder, Bins) and len(values) and device != "cpu":
+        if device != "cpu" and len(values) and self._suits_a_device:
             if is_on_accelerator(values):
                 return self._forest_on(values.device).predict(values)
             if device == "gpu" and len(values) >= _FEWEST_ROWS_TO_SEND and (gpu := find_gpu()):
@@ -95,11 +98,17 @@ class Model:
             return None
         return Forest.of(self.trees, [term.steps for term in self.terms])
 
+    @property
+    def _suits_a_device(self) -> bool:
+        is_binned = isinstance(self.encoder, Bins) and self._forest is not None
+        return is_binned and len(self.schema.fields) <= _MOST_FEATURES_ON_DEVICE
+
     @cached_property
     def _forest_on(self) -> Callable[[Any], "DeviceForest"]:
         from fgb.model.device import DeviceForest
 
         assert isinstance(self.encoder, Bins)
+        assert self._forest is not None
         return cache(partial(DeviceForest.of, self.encoder.edges, self.start, self._forest))
 
     def __getstate__(self) -> dict[str, Any]:

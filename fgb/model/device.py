@@ -12,7 +12,6 @@ from fgb.arrays import Array, Floats, float64
 from fgb.cuda.launching import AS_GRAPH, can_launch, download, launch
 from fgb.model.trees import Forest
 
-_MOST_FEATURES = 2**15  # that a link can name
 _CELLS_AT_ONCE = 2**25  # Bounds the memory that a search's intermediates take.
 
 
@@ -119,11 +118,6 @@ class DeviceForest(NamedTuple):
     @classmethod
     def of(cls, edges: Floats, start: float, forest: Forest, device: Any) -> Self:
         used = np.union1d(forest.routes.splits.feature, 0)
-        if len(used) > _MOST_FEATURES:
-            raise ValueError(
-                f"These trees use {len(used)} features, and a GPU predicts with at most "
-                f'{_MOST_FEATURES}. Use `device="cpu"`.'
-            )
         columns = np.pad(used, (0, -len(used) % 8), "edge").astype(np.int32)
         arrays = columns, edges[columns], np.float64(start), _Nodes.of(forest, used)
         with float64():

@@ -12,8 +12,10 @@ TILE = 8  # features that a block reads at a time
 
 
 @rawkernel()
-def encode(n_rows: int, width: int, values: Array, columns: Array, heaps: Array, codes: Array) -> None:
-    """Bin some `columns`. A heap has its middle edge at 1, and those beside `k` at `2k`, `2k + 1`."""
+def encode(
+    n_rows: int, width: int, values: Array, columns: Array, heaps: Array, codes: Array
+) -> None:
+    """Bin some `columns`. A heap has the middle edge at 1, and after `k` comes `2k` or `2k + 1`."""
     thread, first_row = int32(jit.threadIdx.x), int64(jit.blockIdx.x) * THREADS
     first, n_columns = int32(jit.blockIdx.y) * TILE, int32(len(columns))
     # Neighbouring threads read neighbouring columns, and then search for neighbouring rows.

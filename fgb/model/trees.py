@@ -86,7 +86,7 @@ class Forest(NamedTuple):
 
 
 @kernel
-def is_moved(moved: Array, code: int) -> int:
+def is_moved(moved: Array, code: int) -> Array:
     """1 if `code` is in the set `moved`, else 0."""
     return (np.int64(moved[code >> 3]) >> (code & 7)) & 1
 

@@ -59,7 +59,9 @@ class DeviceRows:
         if yes_reads or no_reads:
             # Without the barriers XLA would compute both sides all the same.
             return lax.cond(
-                test, lambda: lax.optimization_barrier(yes()), lambda: lax.optimization_barrier(no())
+                test,
+                lambda: lax.optimization_barrier(yes()),
+                lambda: lax.optimization_barrier(no()),
             )
         return jax.tree.map(functools.partial(jnp.where, test), yes(), no())
 

@@ -1,8 +1,8 @@
 """Run the bodies of the CUDA kernels on the CPU.
 
 Each thread is a generator that pauses at `syncthreads`. Between two barriers the threads of a block
-run one after another in a shuffled order, so a missing barrier shows. Shared memory starts as junk, and an
-index out of bounds raises.
+run one after another in a shuffled order, so a missing barrier shows. Shared memory starts as junk,
+and an index out of bounds raises.
 """
 
 import ast

@@ -84,7 +84,9 @@ def awkward_columns(n_rows):
     ("n_rows", "dtype", "is_weighted", "max_bins"),
     [(1, float, False, 2), (3000, float, True, 16), (210_000, np.float32, False, 255)],
 )
-def test_the_device_finds_the_same_bins_and_codes(monkeypatch, n_rows, dtype, is_weighted, max_bins):
+def test_the_device_finds_the_same_bins_and_codes(
+    monkeypatch, n_rows, dtype, is_weighted, max_bins
+):
     monkeypatch.setattr(device, "_CELLS_AT_ONCE", 5000)
     values, n_categories = awkward_columns(n_rows)
     table = Table(values.astype(dtype), n_categories)

@@ -68,7 +68,7 @@ def test_all_kernels_agree_with_numba_when_emulated_and_compile_with_nvrtc(launc
     X, y, weights = messy(600)
 
     def fit(name):
-        learner = Trees(max_depth=4, min_samples_leaf=1, engine=name)
+        learner = Trees(max_depth=4, min_samples_leaf=1, l2=0, engine=name)
         return fgb.FGBRegressor(learner=learner, n_estimators=2, device="cpu").fit(X, y, weights)
 
     emulated, expected = fit("xla"), fit("numba")

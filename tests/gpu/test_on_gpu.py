@@ -20,7 +20,9 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(find_gpu() is None, reason="JA
 
 
 def fit(X, y, device, loss="squared", **arguments):
-    model = fgb.FGBRegressor(loss, learner=Trees(max_depth=3), n_estimators=20, verbose=False, device=device)
+    model = fgb.FGBRegressor(
+        loss, learner=Trees(max_depth=3), n_estimators=20, verbose=False, device=device
+    )
     return model.fit(X, y, **arguments)
 
 

@@ -6,12 +6,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 
 def messy(n_rows):
-    """Missing values, common and rare categories, ties, and a huge label in a group of its own."""
+    """Missing values, common and rare categories, ties, and two labels that dwarf the rest."""
     rng = np.random.default_rng(0)
     x, town = rng.normal(size=(2, n_rows)), np.minimum(rng.geometric(0.02, n_rows), 400)
     is_missing = rng.random(n_rows) < 0.2
     y = np.where(is_missing, 1.0, np.sin(2 * x[0])) + np.cos(town) + rng.normal(size=n_rows)
-    y[x[1].argmax()] = 1e7
+    weights, ends = rng.lognormal(size=n_rows), [x[1].argmin(), x[1].argmax()]
+    y[ends], weights[ends] = [-1e9, 1e9], 1.0
     X = {
         "gappy": np.where(is_missing, np.nan, x[0]),
         "plain": x[1],
@@ -19,7 +20,7 @@ def messy(n_rows):
         "town": pd.Categorical(town).remove_categories(3),
         "empty": np.nan,
     }
-    return pd.DataFrame(X), y, rng.lognormal(size=n_rows)
+    return pd.DataFrame(X), y, weights
 
 
 def assert_same_trees(fit, other):

@@ -14,7 +14,7 @@ NUDGE = 1 - 1e-10  # Keeps a quantile that falls exactly between two values from
 
 
 def find_bins(table: Table, sample_weight: Floats | None, max_bins: int, threads: int) -> Bins:
-    """Bins of about equal weight; a bin for each of the commonest categories, and one for the rest."""
+    """Bins of about equal weight; one for each common category, and one for the rest."""
     n_rows, n_features = table.values.shape
     rows = sample_rows(n_rows)
     weights = None if sample_weight is None else sample_weight[rows]
@@ -42,7 +42,7 @@ def sample_rows(n_rows: int) -> slice | Array:
     return (offsets * (n_rows / _SAMPLE_ROWS)).astype(np.int32)
 
 
-def category_edges(n_categories: int) -> Floats:
+def category_edges(n_categories: int) -> Array:
     return np.arange(min(n_categories, N_CODES - 1) - 1) + 0.5
 
 
@@ -56,6 +56,7 @@ def between(below: Array, above: Array) -> Floats:
 
 def _distinct(column: Array, weights: Floats | None) -> tuple[Array, Array]:
     """The distinct values that are not missing, ascending, and the weight of each."""
+    mass: Array
     if weights is None:
         values, mass = np.unique(column, return_counts=True)
     else:
@@ -75,7 +76,7 @@ def _edges(values: Array, mass: Array, max_bins: int) -> Floats:
 
 
 def _bin_mass(mass: Array, n_bins: int) -> float:
-    """The mass of a bin, given that a heavier value fills just one and leaves the rest to others."""
+    """The mass of a bin, given that a heavier value fills just one."""
     limit, n_heavy = mass.sum() / n_bins, 0
     while n_heavy < (count := np.count_nonzero(mass > limit)) < n_bins:
         limit, n_heavy = mass.sum(where=mass <= limit) / (n_bins - count), int(count)

@@ -179,7 +179,7 @@ def _score_children(
     scratch: Scratch,
 ) -> None:
     """Build the smaller child's histograms; the larger child's are its parent's less those."""
-    small, large = np.int64(tree.leaf[split]), split + 1
+    small, large = np.int64(tree.leaf[split]), np.int64(split + 1)
     if nodes.leaves[small].slot != split + 1:
         small, large = large, small
     if can_split(unpack(nodes.leaves[large].sums, rules), rules):

@@ -56,7 +56,9 @@ class Trees:
             table = table._replace(values=jnp.asarray(table.values))
             bins = xla_binning.find_bins(table, sample_weight, int(self.max_bins))
             codes = bins(table.values)
-            return Prepared(bins, XlaEngine.of(codes, bins.n_codes, categorical, depth, min_rows, l2))
+            return Prepared(
+                bins, XlaEngine.of(codes, bins.n_codes, categorical, depth, min_rows, l2)
+            )
         bins = find_bins(table, sample_weight, self.max_bins, threads)
         engine = NumbaEngine(
             bins(table.values, threads),
@@ -70,12 +72,14 @@ class Trees:
         )
         return Prepared(bins, engine)
 
-    def fit(self, features: NumbaEngine | XlaEngine, residual: Array, weight: Array, seed: Array) -> Partition:
+    def fit(
+        self, features: NumbaEngine | XlaEngine, residual: Array, weight: Array, seed: Array
+    ) -> Partition:
         tree, leaf = features.grow(residual, weight, seed)
         return Partition(tree, leaf, features.n_leaves, self.l2)
 
     def count_bytes(self, n_rows: int, n_features: int) -> int:
-        """Roughly the memory that the "xla" engine needs: codes twice, and a few levels' histograms."""
+        """Roughly what the "xla" engine needs: the codes twice, and a level's histograms thrice."""
         self._check_settings()
         return n_features * (2 * n_rows + 3 * 2 ** (int(self.max_depth) - 1) * N_CODES * 12)
 

@@ -37,7 +37,7 @@ class Sums(NamedTuple):
 
     residual: Array
     weight: Array
-    count: Array  # type: ignore[assignment]
+    count: Array
 
 
 @register_jitable
@@ -94,7 +94,7 @@ def penalty_in_units(mean_weight: Array, weight_unit: Array, rules: Rules) -> Ar
 
 @register_jitable
 def gain(left: Sums, node: Sums, penalty: Array, rules: Rules) -> Array:
-    """The fall in penalised squared error when `left` splits off `node`; 0 if a leaf is too small."""
+    """The fall in penalised squared error as `left` splits off `node`; 0 for too small a leaf."""
     r_left, w_left = 1.0 * left.residual, left.weight + penalty
     r_right, w_right = 1.0 * (node.residual - left.residual), node.weight - left.weight + penalty
     r_node, w_node = 1.0 * node.residual, node.weight + penalty

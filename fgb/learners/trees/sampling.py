@@ -132,7 +132,7 @@ def draw_chunk(
 def round_again(
     targets: Targets, leaf: int, order: Array, nodes: Nodes, rules: Rules, sample: Sample
 ) -> bool:
-    """Round a leaf's rows in units of their own, if those are much finer than the ones they have."""
+    """Round a leaf's rows in units of their own, if those are much finer than the present ones."""
     node, is_drawn = nodes.leaves[leaf], sample.expected_size > 0
     rates = _rates(sample, nodes.progress[0])
     total_residual = total_weight = 0.0

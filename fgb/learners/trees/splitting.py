@@ -37,7 +37,7 @@ def choose_cut(
     scratch: Scratch,
     moved: Array,
 ) -> int:
-    """Take the first cut that gains `enough`: write the codes that move; return the sums that stay."""
+    """Take the first cut that gains `enough`. Write the codes that move; return the sums left."""
     n_cuts, n_gains = _score_cuts(features, nodes, leaf, feature, rules, scratch)
     histogram = nodes.histograms[nodes.leaves[leaf].slot, feature]
     cumulative = scratch.ranked if features.categorical[feature] else histogram

@@ -66,7 +66,7 @@ def _column_neighbours(weights: Array | None, max_bins: int, column: Array) -> A
 
 
 def _bin_mass(mass: Array, n_bins: int) -> Array:
-    """The mass of a bin, given that a heavier value fills just one and leaves the rest to others."""
+    """The mass of a bin, given that a heavier value fills just one."""
 
     def count_heavy(limit: Array) -> Array:
         return (mass > limit).sum(dtype=float)

@@ -22,7 +22,7 @@ class Wanted(NamedTuple):
 
 
 class Histograms(Protocol):
-    """The passes over the rows that grow a tree. Further features that hold only `MISSING` may follow."""
+    """The passes over the rows that grow a tree. They may pad with features that are `MISSING`."""
 
     @property
     def codes(self) -> Array:
@@ -34,7 +34,7 @@ class Histograms(Protocol):
     def of_children(
         self, pairs: Array, node: Array, level: Level, wanted: Wanted, most_rows: int
     ) -> tuple[Array, Array]:
-        """Each row's next node, and the histograms of the wanted children's `most_rows` or fewer rows."""
+        """Each row's next node, and the wanted children's histograms, of at most `most_rows`."""
 
 
 class Scatters(NamedTuple):

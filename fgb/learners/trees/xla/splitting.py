@@ -1,4 +1,4 @@
-"""Find the best split of every node on a level, by the same rules and in the same order as on the CPU."""
+"""Find the best split of every node on a level, by the rules and in the order of the CPU."""
 
 from typing import NamedTuple
 
@@ -88,7 +88,7 @@ def _score_cuts(cumulative: Array, penalty: Array, rules: Rules) -> tuple[Array,
 
 
 def _rank_categories(cumulative: Array, penalty: Array, rules: Rules) -> tuple[Array, Array]:
-    """Histograms that accumulate categories by key, and each code's rank; rare ones are as missing."""
+    """Histograms with the categories ordered by key, and their ranks; rare ones are as missing."""
     categories = jnp.diff(cumulative, axis=2)
     rare = is_rare(as_sums(categories), rules)
     keys = jnp.where(rare, jnp.inf, category_key(as_sums(categories), penalty[:, None, None]))
