@@ -8,6 +8,7 @@ import numpy as np
 
 from fgb.arrays import Array, Floats
 from fgb.bounds import Interval, UnsupportedPrimitive, hessian_range
+from fgb.devices import every
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows, as_column
 
@@ -48,7 +49,7 @@ class Objective(NamedTuple):
         if len(self.labels) <= n_rows:
             return self
         if self.weights is None:
-            labels = np.sort(self.labels[:: max(len(self.labels) // (64 * n_rows), 1)])
+            labels = np.sort(every(self.labels, max(len(self.labels) // (64 * n_rows), 1)))
             positions = (np.arange(n_rows) + 0.5) * len(labels) / n_rows
             return self._replace(labels=labels[positions.astype(int)])
         quantiles = (np.arange(n_rows) + 0.5) / n_rows
