@@ -11,6 +11,7 @@ import argparse
 import gc
 import multiprocessing
 import os
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -125,10 +126,10 @@ def main():
         summary = []
         for shape in SHAPES:
             data = synthetic(*shape)
-            summary += [race(*data, depth, options.repeats) for depth in (6, 8)]
-        print(
-            f"Times are fgb / XGBoost.\n{pd.DataFrame(summary).to_string(index=False)}", flush=True
-        )
+            for depth in (6, 8):
+                summary.append(race(*data, depth, options.repeats))
+                print(*summary[-1].values(), sep=" | ", file=sys.stderr, flush=True)
+        print(f"\nTimes are fgb / XGBoost.\n{pd.DataFrame(summary).to_string(index=False)}")
     if options.only != "warm":
         print(f"\nFirst fit, s\n{pd.Series(first_fits()).round(2).to_string()}")
 
