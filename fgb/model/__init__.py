@@ -1,1 +1,1 @@
-"""The fitted additive model. Nothing here knows how it was trained, and nothing imports JAX."""
+"""The fitted additive model. It knows nothing of training, and needs JAX only on a device."""

@@ -2,8 +2,8 @@
 
 Each leaf has its own unit for a term, a power of two set by its largest entry. Entries are rounded
 up, so a sum of upper bounds is one too. An int64 *limb* keeps 38 bits of the largest entry at ten
-million rows, and more at fewer. The first term, from which a proof takes its slope or its change
-in risk, gets a second limb, and so is finer than a float64 sum.
+million rows, and more at fewer. Two limbs are finer than a float64 sum. The second term, which
+in a round only steers the search, makes do with one.
 """
 
 from functools import reduce
@@ -28,14 +28,19 @@ def tally(leaf: Array, n_leaves: int, terms: tuple[Array, ...], ranged: Array) -
 
     bits = 62 - len(leaf).bit_length()  # of a limb
     exponents = [jnp.maximum(_exponent(size), _LOWEST_EXPONENT) - bits for size in largest]
-    first, *others = (t * _power_of_two(-e)[leaf] for t, e in zip(terms, exponents, strict=True))
-    limbs = [jnp.ones(len(leaf)), jnp.trunc(first), (first - jnp.trunc(first)) * 2.0**bits, *others]
-    count, upper, lower, *others = _sums(leaf, n_leaves, jnp.ceil(jnp.stack(limbs, 1)))
-    totals = [upper + lower * 2.0**-bits, *others]
-    sums = tuple(
-        jnp.where(size < np.inf, total * _power_of_two(exponent), np.nan)
-        for total, size, exponent in zip(totals, largest, exponents, strict=True)
-    )
+    limbs, places = [jnp.ones(len(leaf))], []
+    for k, (term, exponent) in enumerate(zip(terms, exponents, strict=True)):
+        scaled = term * _power_of_two(-exponent)[leaf]
+        own = [scaled] if k == 1 else [jnp.trunc(scaled), (scaled - jnp.trunc(scaled)) * 2.0**bits]
+        places.append(slice(len(limbs), len(limbs) + len(own)))
+        limbs += own
+    totals = _sums(leaf, n_leaves, jnp.ceil(jnp.stack(limbs, 1)))
+
+    def combined(size: Array, exponent: Array, place: slice) -> Array:
+        total = sum(limb * 2.0 ** (-k * bits) for k, limb in enumerate(totals[place]))
+        return jnp.where(size < np.inf, total * _power_of_two(exponent), np.nan)
+
+    count, sums = totals[0], tuple(map(combined, largest, exponents, places))
     return Tally(count, sums, -minus_low, high)
 
 

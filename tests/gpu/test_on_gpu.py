@@ -90,6 +90,7 @@ def test_features_on_the_gpu_stay_there_and_predict_as_on_the_host(monkeypatch, 
         np.testing.assert_array_equal(on_cpu.predict(X_gpu.T.ravel().reshape(6, -1).T), expected)
         predictions = model.predict(X_gpu)
     assert_same_trees(model, on_cpu)
+    assert fgb.verify(model, X_gpu, y_gpu).ok
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), predictions)
     np.testing.assert_array_equal(list(model.staged_predict(X_gpu))[-1], predictions)
 

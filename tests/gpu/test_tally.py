@@ -35,6 +35,17 @@ def test_each_leaf_is_summed_and_ranged_exactly_at_its_own_scale():
     assert_array_equal(high, [ranged[rows].max(initial=-np.inf) for rows in own])
 
 
+def test_the_second_term_is_bounded_closely_and_the_third_is_exact():
+    leaf, x = rows()
+    term = np.exp(5 * x)
+    with float64():
+        sums = jax.device_get(DeviceRows(N_ROWS).tally(leaf, N_LEAVES, (x, term, term), x).sums)
+    exact = np.array([math.fsum(term[leaf == k]) for k in range(N_LEAVES)])
+    assert (exact <= sums[1]).all()
+    assert (sums[1] <= exact * (1 + 1e-11)).all()
+    np.testing.assert_array_max_ulp(sums[2], exact, 1)
+
+
 def test_terms_below_the_unit_are_rounded_up():
     leaf, x = rows()
     term = 1e-60 * x

@@ -153,7 +153,8 @@ def _owner(ends: Array, position: int) -> int:
 def sum_rows(run: int, words: Array, pairs: Array, listed: Array, ends: Array, out: Array) -> None:
     """Add run `blockIdx.y` to its node's cumulative histograms for the group `blockIdx.x`.
 
-    `words` has the codes row by row, four to a word. A list of one entry stands for all the rows.
+    `words` has the codes row by row, four to a word, and `ends` the end of each node's rows in the
+    list. A list of one entry stands for all the rows.
     """
     thread, begin = int32(jit.threadIdx.x), int32(jit.blockIdx.y) * run
     node = _owner(ends, begin)
@@ -181,6 +182,7 @@ def sum_rows(run: int, words: Array, pairs: Array, listed: Array, ends: Array, o
             _add_row(cells, word_c, pair_c)
     jit.syncthreads()
 
+    # Part the weights from the counts.
     for k in range(thread, GROUP * N_CODES, SUM_THREADS):
         cell = k + (k & -GROUP) + GROUP
         both = cells[cell]
@@ -188,6 +190,7 @@ def sum_rows(run: int, words: Array, pairs: Array, listed: Array, ends: Array, o
         cells[COUNTS + k] = both & 0xFFFF
     jit.syncthreads()
 
+    # Each thread accumulates a stretch of a column, and then adds the stretches before it.
     column, first_code = thread % COLUMNS, thread // COLUMNS * STRETCH
     top = column if column < 2 * GROUP else COUNTS + column - 2 * GROUP
     line = 2 * GROUP if column < 2 * GROUP else GROUP
