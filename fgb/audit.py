@@ -11,6 +11,7 @@ from fgb.arrays import Array, float64
 from fgb.boosting import State
 from fgb.cpu.threads import count_threads
 from fgb.data import encode_classes, read_datasets
+from fgb.devices import to_host
 from fgb.estimators import FGBClassifier
 from fgb.losses import LossLike, as_loss
 from fgb.losses.objective import Objective, Point
@@ -92,7 +93,7 @@ def verify(
         model, history, loss = model.model_, model.history_, loss or model.loss_
 
     data, _ = read_datasets(X, y, sample_weight, None, None, None)
-    values = model.schema.read(X)
+    values = to_host(model.schema.read(X))
     with float64():
         objective = Objective.of(trace(as_loss(loss)), data.labels, data.weights)
         features = model.encoder(values if data.origin is None else values[data.origin])
