@@ -16,7 +16,7 @@ def find_gpu() -> Any | None:
     """JAX's default device if that is a GPU, or else its first GPU, if it has one."""
     import jax
 
-    chosen = jax.config.jax_default_device
+    chosen = getattr(jax.config, "jax_default_device", None)
     if getattr(chosen, "platform", None) == "gpu":
         return chosen
     try:
