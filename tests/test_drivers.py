@@ -1,4 +1,4 @@
-"""The same round under a Python loop and under `lax.scan`."""
+"""The same round under a Python loop and compiled into one."""
 
 from dataclasses import dataclass
 

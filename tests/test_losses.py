@@ -136,9 +136,23 @@ def test_a_loss_that_holds_no_probabilities_offers_none(loss):
     assert model.predict_proba(X)[:, 1] == approx(special.expit(model.predict_raw(X)))
 
 
-def test_a_loss_on_probabilities_is_cut_at_one_half():
-    model, X = classifier(absolute)
-    assert (model.predict(X) == (model.predict_raw(X) > 0.5)).all()
+@pytest.mark.parametrize(
+    ("loss", "threshold"),
+    [
+        (absolute, 0.5),
+        (lambda y, z: jnp.maximum(jnp.abs(y - z) - 0.1, 0), 0.5),
+        (lambda y, z: losses.hinge(y, z - 3), 3),
+    ],
+)
+def test_without_probabilities_the_label_with_the_lower_loss_wins(loss, threshold):
+    model, X = classifier(loss)
+    assert model.decision_function(X) == approx(model.predict_raw(X) - threshold)
+    assert 0.3 < model.predict(X).mean() < 0.7
+
+
+def test_a_loss_with_its_classes_reversed_is_refused():
+    with pytest.raises(ValueError, match="sign of `z`"):
+        classifier(lambda y, z: logistic(y, -z))
 
 
 @pytest.mark.parametrize(

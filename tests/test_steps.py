@@ -27,7 +27,7 @@ def test_gradient_boosting_agrees_with_scikit_learn(rule):
     rng = np.random.default_rng(0)
     X = rng.integers(8, size=(800, 4)).astype(float)
     y = np.sin(X[:, 0]) * X[:, 1] + rng.normal(size=800)
-    learner = Trees(max_depth=3, min_samples_leaf=1, l2=0)
+    learner = Trees(max_depth=3, min_samples_leaf=1)
     ours = FGBRegressor(squared, learner=learner, step=rule, direction="gradient", n_estimators=50)
     theirs = GradientBoostingRegressor(n_estimators=50).fit(X, y)
     assert ours.fit(X, y).predict(X) == approx(theirs.predict(X), abs=1e-9)

@@ -77,7 +77,7 @@ class Booster:
         learner: Fits the residuals. `None` is `learners.Trees()`.
         step: Chooses and proves each step. `None` is `steps.Certified()`.
         direction: How the learner weighs rows: by the Hessian ("newton"), equally ("gradient"),
-            or by the Hessian while that works and by secants when it does not ("auto").
+            or by secants if the Hessian says too little and by it otherwise ("auto").
         learning_rate: A number, or a function of the round, counted from 0.
         device: "cpu", "gpu", or "auto": the GPU if the features are already there or very many.
         n_jobs: The number of threads. `None` is all cores. It does not change the result.
@@ -115,7 +115,10 @@ class Booster:
         if random_state is not None:
             require_integer("random_state", random_state, 0)
         self.loss = as_loss(loss)
-        self.method = Method(learner, rule, direction)
+        if direction == "gradient" and isinstance(learner, Trees) and learner.l2 is None:
+            learner = replace(learner, l2=0.0)  # Classic gradient boosting is plain least squares.
+        self.method = Method(learner, rule)
+        self.direction = direction
         self.learning_rate = learning_rate
         self.device = device
         self.threads = count_threads(n_jobs)
@@ -150,7 +153,7 @@ class Booster:
 
     def start(self, data: Dataset, held_out: Dataset | None = None, quiet: bool = False) -> State:
         """`init`, for data that has been read."""
-        rows, direction = HostRows(self.threads), self.method.direction
+        rows = HostRows(self.threads)
         place = Placement.choose(self.method, self.device, data.table.values)
         with place.active():
             loss = trace(self.loss)
@@ -164,9 +167,9 @@ class Booster:
                 )
             table = data.table._replace(values=place.put(data.table.values))
             encoder, features = place.method.learner.prepare(table, data.weights, self.threads)
-            metric = initial_metric(objective, rows, start, direction)
+            metric = initial_metric(objective, rows, start, self.direction)
             scores = _constant_like(objective.labels, start)
-            point, metric = linearise(rows, objective, metric, direction, scores)
+            point, metric = linearise(rows, objective, metric, scores)
             problem, carry = Problem(objective, features, None), Carry(point, metric, None)
             if held_out is not None:
                 objective = _objective(loss, held_out, place)

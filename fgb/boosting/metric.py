@@ -33,14 +33,10 @@ class Smoothing(NamedTuple):
 
 
 class Metric(NamedTuple):
-    """Which of the fields are present is settled before the first round."""
+    """At most one field is present, from the first round on; with none, all rows weigh alike."""
 
     floor: Array | None = None  # keeps Newton weights positive
     smoothing: Smoothing | None = None
-
-    @property
-    def is_newton(self) -> bool:
-        return self.floor is not None
 
 
 def initial_metric(
@@ -51,7 +47,7 @@ def initial_metric(
         return Metric()
     sample = objective.sample(128)
     scores = np.full(len(sample.labels), start)
-    point, _ = linearise(rows, sample, Metric(np.float64(0.0)), direction, scores)
+    point, _ = linearise(rows, sample, Metric(np.float64(0.0)), scores)
     force = np.abs(point.residual)
     radius = _natural_radius(sample, rows, start, np.sign(point.residual))
     stiffness = force.mean() / radius or np.float64(1.0)
@@ -69,21 +65,20 @@ def linearise(
     rows: Rows,
     objective: Objective,
     metric: Metric,
-    direction: DirectionName,
     scores: Array,
     spent: tuple[Array, ...] = (),
 ) -> tuple[Point, Metric]:
     """The point at `scores`, and the metric for the point after it."""
     loss, columns = objective.loss, (objective.labels, objective.weights, scores)
-    if metric.is_newton:
+    if metric.floor is not None:
         mapped = rows.map(_newton_row, (loss, metric.floor), *columns, spent=spent)
-        return Point.collect(scores, mapped), metric
+        return Point.collect(scores, mapped, metric.floor), metric
     if metric.smoothing is None:
         return objective.point(rows, scores, spent), metric
 
     xp, (radius, damping, reach) = rows.xp, metric.smoothing
     mapped = rows.map(_secant_row, (loss, radius, damping), *columns, spent=spent)
-    point = Point.collect(scores, mapped)._replace(damping=damping)
+    point = Point.collect(scores, mapped, damping)
     force, risen, faded = mapped.summed[-3:]
     covered = xp.maximum(risen, faded)
     # Square roots of bounded ratios steer the radius without making it swing.
@@ -96,7 +91,7 @@ def linearise(
     return point, Metric(smoothing=Smoothing(radius, damping, reach))
 
 
-def adapt(metric: Metric, line: Line, steps: Array) -> Metric:
+def adapt(metric: Metric, line: Line) -> Metric:
     """Narrow the smoothing while it drowns the signal: it shifts the minimum of skewed errors."""
     if metric.smoothing is None:
         return metric

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fgb.arrays import Array
-from fgb.boosting.metric import DirectionName, Metric, adapt, linearise
+from fgb.boosting.metric import Metric, adapt, linearise
 from fgb.learners import Direction, Learner, Partition
 from fgb.losses.objective import Objective, Point
 from fgb.model.additive import Term
@@ -20,7 +20,6 @@ class Method:
 
     learner: Learner
     rule: StepRule
-    direction: DirectionName
 
 
 class HeldOut(NamedTuple):
@@ -59,14 +58,12 @@ def boost_round(
 
     direction = method.learner.fit(problem.features, point.residual, point.weight, seed)
     line = _line(rows, objective, point, direction)
-    step = method.rule(line, rate, carry.metric.is_newton)
-    metric = (
-        adapt(carry.metric, line, step.unshrunk) if method.direction == "auto" else carry.metric
-    )
+    step = method.rule(line, rate)
+    metric = adapt(carry.metric, line)
 
     def apply(proof: Proof) -> tuple[Proof, Point, Metric]:
         scores, spent = rows.add(point.scores, line.moves(proof.steps)), point[:2]
-        moved, new_metric = linearise(rows, objective, metric, method.direction, scores, spent)
+        moved, new_metric = linearise(rows, objective, metric, scores, spent)
         # The same scores must report the same risk, even if it was summed in another order.
         risk = rows.xp.where(proof.steps.any(), moved.risk, point.risk)
         return proof, moved._replace(risk=risk), new_metric

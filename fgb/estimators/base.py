@@ -37,7 +37,7 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
             like set its fields.
         step: Chooses and proves each step. `None` is `steps.Certified()`.
         direction: How the learner weighs rows: by the Hessian ("newton"), equally ("gradient"),
-            or by the Hessian while that works and by secants when it does not ("auto").
+            or by secants if the Hessian says too little and by it otherwise ("auto").
         n_estimators: An integer is that many rounds on all rows. "auto" picks the count on
             `X_val` or, without it, on a fifth of the rows before fitting all of them.
         learning_rate: A number, or a function of the round. "auto" is 0.1.

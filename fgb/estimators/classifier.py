@@ -12,14 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from fgb.arrays import Array, Floats
 from fgb.data import encode_classes, read_classes, read_datasets
 from fgb.estimators.base import BaseFGB, warn_of_column_vector
-from fgb.losses.probability import binary_link
+from fgb.losses.probability import read_scores
 
 
 def _has_probabilities(classifier: "FGBClassifier") -> bool:
     if classifier.__sklearn_is_fitted__():
         return classifier.has_probabilities_
     try:
-        return binary_link(classifier._loss()) is not None
+        return read_scores(classifier._loss()).link is not None
     except (TypeError, ValueError):
         return True  # Leave it to `fit` to say what is wrong with the loss.
 
@@ -58,14 +58,14 @@ class FGBClassifier(ClassifierMixin, BaseFGB):  # type: ignore[misc]
             y_val = encode_classes(y_val, classes, sample_weight_val, "y_val")
         datasets = read_datasets(X, labels, sample_weight, X_val, y_val, sample_weight_val)
         warn_of_column_vector(y)
-        link = binary_link(booster.loss)
+        link, threshold = read_scores(booster.loss)
         return self._train(
             booster,
             *datasets,
             link,
             classes_=classes,
             has_probabilities_=link is not None,
-            threshold_=0.0 if link is None else link.even_score,
+            threshold_=threshold,
         )
 
     def decision_function(self, X: Any) -> Floats:

@@ -74,15 +74,24 @@ class Point(NamedTuple):
     rounding: Array  # an allowance for the floating-point error of `risk`
     n_undefined: Array  # rows whose derivative is not finite; their residual is 0
     true_residual: Array | None  # (rows,) if `residual` is smoothed
-    damping: Array = 0.0  # the part of each row's weight that is not curvature
+    damping: Array | None = None  # the part of each weight that is not curvature, if any part is
+
+    @property
+    def is_first_order(self) -> bool:
+        """Whether the weights say nothing of the loss, so that a fit to them has no scale."""
+        return self.damping is None
+
+    @property
+    def is_smoothed(self) -> bool:
+        return self.true_residual is not None
 
     @classmethod
-    def collect(cls, scores: Array, mapped: Row) -> Self:
+    def collect(cls, scores: Array, mapped: Row, damping: Array | None = None) -> Self:
         """From the result of mapping `point_row`."""
         loss, size, n_undefined = mapped.summed[:3]
         residual, weight, true_residual = (*mapped.kept, None)[:3]
         risk, rounding = loss / len(scores), _ROUNDING * size / len(scores)
-        return cls(residual, weight, scores, risk, rounding, n_undefined, true_residual)
+        return cls(residual, weight, scores, risk, rounding, n_undefined, true_residual, damping)
 
 
 def point_row(sample_weight: Array, z: Array, value: Array, slope: Array, weight: Array) -> Row:

@@ -1,21 +1,50 @@
-"""Read class probabilities out of a binary loss."""
+"""Read class probabilities, and the score that divides the classes, out of a binary loss."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from fgb.arrays import float64
 from fgb.losses.checks import require_both_classes_matter, slopes
 from fgb.losses.definition import Loss
+from fgb.losses.objective import Objective
 from fgb.losses.tracing import TracedLoss, trace
 from fgb.model.links import Link, NamedLink, TabulatedLink
 from fgb.rows import HostRows, Rows
 
+_SCORES = 1e-2 * np.sinh(np.linspace(-14.5, 14.5, 6144))  # Steps of half a percent, up to 1e4.
 
-def binary_link(loss: Loss) -> Link | None:
-    """Check a loss for labels 0 and 1, and return the link that gives its probabilities."""
+
+class Reading(NamedTuple):
+    """What a binary loss's scores mean."""
+
+    link: Link | None  # to probabilities, if the loss determines them
+    threshold: float  # higher scores predict the label 1
+
+
+def read_scores(loss: Loss) -> Reading:
+    """Check a loss for labels 0 and 1, and find what its scores mean."""
     with float64():
         traced, rows = trace(loss), HostRows()
         require_both_classes_matter(traced, rows)
-        return loss.link or _derive_link(traced, rows)
+        link = loss.link or _derive_link(traced, rows)
+        return Reading(link, _even_score(traced, rows) if link is None else link.even_score)
+
+
+def _even_score(loss: TracedLoss, rows: Rows) -> float:
+    """The score nearest to zero above which the label 1 has the lower loss."""
+    losses = Objective.of(loss, np.array([0, 1]), None).row_losses(rows, _SCORES[:, None])
+    gap = losses[:, 0] - losses[:, 1]
+    scores, gap = (column[np.isfinite(gap) & (gap != 0)] for column in (_SCORES, gap))
+    crossings = np.flatnonzero((gap[:-1] < 0) & (gap[1:] > 0))
+    if not len(crossings):
+        raise ValueError(
+            f"The loss `{loss.program.loss.name}` does not favour the label 0 at low scores and "
+            "the label 1 at high ones, so its scores cannot be read as classes. Check the sign of "
+            "`z`, and that the arguments are in the order `(y, z)`."
+        )
+    k = crossings[np.abs(scores[crossings]).argmin()]
+    return float(np.interp(0.0, gap[k : k + 2], scores[k : k + 2]))
 
 
 def _derive_link(loss: TracedLoss, rows: Rows) -> Link | None:
@@ -24,8 +53,7 @@ def _derive_link(loss: TracedLoss, rows: Rows) -> Link | None:
     The expected loss is stationary where `p l'(1, z) + (1 - p) l'(0, z) = 0`. This is solved for
     `p` on a grid, and kept on the stretch around one half where it is finite and increasing.
     """
-    scores = 1e-2 * np.sinh(np.linspace(-14.5, 14.5, 6144))  # Steps of half a percent, up to 1e4.
-    negative, positive = (slopes(loss, rows, np.full_like(scores, y), scores) for y in (0, 1))
+    negative, positive = (slopes(loss, rows, np.full_like(_SCORES, y), _SCORES) for y in (0, 1))
     probability = negative / (negative - positive)
     finite = np.isfinite(probability)
     # Rounding makes a constant probability, such as the sigmoid loss's, wobble.
@@ -33,13 +61,13 @@ def _derive_link(loss: TracedLoss, rows: Rows) -> Link | None:
     crossings = np.flatnonzero(rises & (probability[:-1] < 0.5) & (probability[1:] >= 0.5))
     if not len(crossings):
         return None
-    middle = crossings[np.abs(scores[crossings]).argmin()]
+    middle = crossings[np.abs(_SCORES[crossings]).argmin()]
     breaks = np.flatnonzero(~rises)
     stretch = slice(
         breaks[breaks < middle].max(initial=-1) + 1,
         breaks[breaks > middle].min(initial=len(rises)) + 1,
     )
-    scores, probability = scores[stretch], probability[stretch]
+    scores, probability = _SCORES[stretch], probability[stretch]
     if len(scores) < 16 or np.ptp(probability) < 1e-3:  # A jump or noise, not a slope.
         return None
     if np.allclose(probability, (logit := NamedLink("logit"))(scores), rtol=0, atol=1e-9):

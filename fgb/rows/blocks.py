@@ -14,7 +14,7 @@ from fgb.arrays import Array, Floats
 from fgb.rows.protocol import Row, Stage
 
 # Block sizes, and the rows in a chunk of each. A stage compiles once for each size that it meets.
-_CHUNK_OF = {256: 4, 8192: 512, 65_536: 1024}
+_CHUNK_OF = {256: 4, 16_384: 512, 65_536: 1024}
 _SIZES = list(_CHUNK_OF)
 
 _XLA_OPTIONS: dict[str, Any] = {

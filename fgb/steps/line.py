@@ -55,7 +55,7 @@ class Line:
         if present[3:]:
             sums += rows.tally(leaf, n_leaves, present[3:], point.scores).sums
         residual, stiffness, *others = (total / len(leaf) for total in sums)
-        slope = -(residual if point.true_residual is None else others[0])
+        slope = -(others[0] if point.is_smoothed else residual)
         sq_norm = count / len(leaf) if objective.weights is None else others[-1]
         penalty = stiffness.sum() * (l2 / len(leaf))
         proposal = rows.xp.where(stiffness > 0, residual / (stiffness + penalty), 0.0)
@@ -93,7 +93,7 @@ class Line:
         if hessian is not None:
             return Survey(xp.full(len(steps), hessian), xp.full(len(steps), self.basis is None))
         # A basis varies within its leaf, and a loss is smoothed when its Hessian says nothing.
-        if self.basis is not None or self.point.true_residual is not None:
+        if self.basis is not None or self.point.is_smoothed:
             return Survey(xp.full(len(steps), xp.inf), xp.zeros(len(steps), bool))
         shared = self.objective.loss, xp.array([*self.objective.label_range, reach])
         return Survey(*self.rows.map(_survey, shared, *self.scores, steps).kept)

@@ -12,13 +12,12 @@ from fgb.steps.search import search
 class Step(NamedTuple):
     proof: Proof  # holds the steps to take, one a leaf
     multiplier: Array  # the factor that they have in common, reported as the round's `step`
-    unshrunk: Array  # the steps before the learning rate
 
 
 @runtime_checkable
 class StepRule(Protocol):
-    def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
-        """`is_newton` says that the line's stiffness is the Hessian."""
+    def __call__(self, line: Line, learning_rate: Array) -> Step:
+        """Choose each leaf's step, and say what is proved about them."""
 
 
 @dataclass(frozen=True)
@@ -30,14 +29,15 @@ class Certified:
     the leaf's minimum.
     """
 
-    def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
+    def __call__(self, line: Line, learning_rate: Array) -> Step:
         rows, xp = line.rows, line.rows.xp
         proposal = _downhill(line)
         # Shrinkage forgives some overshoot, so the Hessian need only hold a few shrunk steps far.
         survey = line.survey(learning_rate * proposal, reach=xp.minimum(3.0, 1 / learning_rate))
-        is_trusted = (survey.looks_quadratic & is_newton) | (line.point.true_residual is not None)
-        pending = (proposal != 0) & (~is_trusted | _is_held_back(line))
-        is_gradient = not is_newton and line.point.true_residual is None
+        is_gradient = line.point.is_first_order
+        pending = proposal != 0
+        if not is_gradient:
+            pending &= _is_held_back(line) | ~(survey.looks_quadratic | line.point.is_smoothed)
 
         def searched() -> tuple[Array, Survey]:
             factor, _ = search(
@@ -54,14 +54,14 @@ class Certified:
             return steps, line.survey(learning_rate * steps)
 
         steps, survey = rows.cond(pending.any(), searched, lambda: (proposal, survey))
-        return Step(prove(line, learning_rate * steps, survey), learning_rate, steps)
+        return Step(prove(line, learning_rate * steps, survey), learning_rate)
 
 
 @dataclass(frozen=True)
 class LineSearch:
     """Classic gradient boosting: minimise the risk along the whole direction, then shrink."""
 
-    def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
+    def __call__(self, line: Line, learning_rate: Array) -> Step:
         xp, proposal = line.rows.xp, _downhill(line)
         moves, slope = proposal != 0, _total(line, proposal, proposal * line.slope)
 
@@ -73,7 +73,7 @@ class LineSearch:
             line.rows, evaluate, slope, slope < 0, tolerance=1e-6, rounding=line.point.rounding
         )
         steps = xp.where(moves, factor * proposal, 0.0)
-        return Step(prove(line, learning_rate * steps), learning_rate * factor, steps)
+        return Step(prove(line, learning_rate * steps), learning_rate * factor)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class DescentLemma:
     or the Hessian is zero, there is no such step.
     """
 
-    def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
+    def __call__(self, line: Line, learning_rate: Array) -> Step:
         rows, xp, proposal = line.rows, line.rows.xp, _downhill(line)
         moves = proposal != 0
         (alignment,) = _total(line, proposal, -proposal * line.slope)
@@ -97,13 +97,12 @@ class DescentLemma:
             return _Segment(reach, step, curvature, lipschitz, n_passes + 1)
 
         def is_unsettled(segment: _Segment) -> Array:
-            fits = (segment.step <= segment.reach) & (segment.step >= segment.reach / 2)
+            fits = (segment.step <= segment.reach) & (segment.step >= 0.7 * segment.reach)
             return ~fits & (segment.n_passes < 30) & (alignment > 0)
 
         def adjust(segment: _Segment) -> _Segment:
             # The geometric mean settles where a plain iteration would swing back and forth.
-            aim = xp.sqrt(segment.reach * segment.step)
-            aim = xp.where(segment.step > segment.reach, 1.2 * segment.step, aim)
+            aim = 1.1 * xp.sqrt(segment.reach * segment.step)
             reach = xp.clip(aim, segment.reach / 10, segment.reach * 10)
             return enclose_up_to(reach, segment.n_passes)
 
@@ -113,7 +112,7 @@ class DescentLemma:
         proof = by_theorem(line, step * proposal, segment.curvature, segment.lipschitz)
         descends = proof.change.sum() < -line.point.rounding
         proof = rows.cond(descends, lambda: proof, lambda: no_step(line))
-        return Step(proof, step, step / learning_rate * proposal)
+        return Step(proof, step)
 
 
 class _Segment(NamedTuple):
@@ -128,9 +127,8 @@ class _Segment(NamedTuple):
 class Fixed:
     """The learner's proposal times the learning rate, with no search and no proof. A baseline."""
 
-    def __call__(self, line: Line, learning_rate: Array, is_newton: bool) -> Step:
-        proposal = _downhill(line)
-        return Step(unproved(line, learning_rate * proposal), learning_rate, proposal)
+    def __call__(self, line: Line, learning_rate: Array) -> Step:
+        return Step(unproved(line, learning_rate * _downhill(line)), learning_rate)
 
 
 def _is_held_back(line: Line) -> Array:

@@ -56,7 +56,7 @@ def search(
         better = descends & (change < found.change)
         found = Found(xp.where(better, trial, found.factor), xp.where(better, change, found.change))
 
-        short = better & (trial_slope < 0)
+        short = descends & (trial_slope < 0) & (trial <= found.factor)
         low, low_slope = xp.where(short, trial, low), xp.where(short, trial_slope, low_slope)
         high, high_slope = xp.where(short, high, trial), xp.where(short, high_slope, trial_slope)
         if tolerance is None:

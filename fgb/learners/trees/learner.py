@@ -24,10 +24,11 @@ class Trees:
 
     Args:
         max_depth: The most splits between the root and a leaf, at most 15.
-        min_samples_leaf: The fewest training rows in a leaf. `None` is 20, or a twentieth of the
+        min_samples_leaf: The fewest training rows in a leaf. `None` is 10, or a twentieth of the
             rows if that is less.
         l2: A ridge penalty on leaf values, worth this many average rows. Being relative, it means
-            the same at any scale of the loss, the target and the weights.
+            the same at any scale of the loss, the target and the weights. `None` is 3, or 0 with
+            `direction="gradient"`.
         max_bins: The most bins for a numeric feature, at most 255.
         split_rows: How many rows choose each tree's splits. If there are more, a new sample is
             drawn for each tree, favouring large residuals. Leaf values and proofs use all rows.
@@ -38,7 +39,7 @@ class Trees:
 
     max_depth: int = 6
     min_samples_leaf: int | None = None
-    l2: float = 1.0
+    l2: float | None = None
     max_bins: int = N_CODES - 1
     split_rows: int | str | None = "auto"
     engine: str = "auto"
@@ -50,8 +51,8 @@ class Trees:
     def prepare(self, table: Table, sample_weight: Floats | None, threads: int) -> Prepared:
         self._check_settings()
         n_rows, categorical = len(table.values), np.array(table.n_categories) > 0
-        depth, l2 = int(self.max_depth), float(self.l2)
-        min_rows = int(self.min_samples_leaf or min(max(n_rows // 20, 1), 20))
+        depth, l2 = int(self.max_depth), self._l2
+        min_rows = int(self.min_samples_leaf or min(max(n_rows // 20, 1), 10))
         if self.traceable:
             table = table._replace(values=jnp.asarray(table.values))
             bins = xla_binning.find_bins(table, sample_weight, int(self.max_bins))
@@ -76,12 +77,16 @@ class Trees:
         self, features: NumbaEngine | XlaEngine, residual: Array, weight: Array, seed: Array
     ) -> Partition:
         tree, leaf = features.grow(residual, weight, seed)
-        return Partition(tree, leaf, features.n_leaves, self.l2)
+        return Partition(tree, leaf, features.n_leaves, self._l2)
 
     def count_bytes(self, n_rows: int, n_features: int) -> int:
         """Roughly what the "xla" engine needs: the codes twice, and a level's histograms thrice."""
         self._check_settings()
         return n_features * (2 * n_rows + 3 * 2 ** (int(self.max_depth) - 1) * N_CODES * 12)
+
+    @property
+    def _l2(self) -> float:
+        return 3.0 if self.l2 is None else float(self.l2)
 
     def _sample_size(self, n_rows: int) -> int:
         if self.split_rows != "auto":
@@ -93,7 +98,8 @@ class Trees:
     def _check_settings(self) -> None:
         require_integer("max_depth", self.max_depth, 1, MAX_DEPTH)
         require_integer("max_bins", self.max_bins, 2, N_CODES - 1)
-        require_number("l2", self.l2, allow_zero=True)
+        if self.l2 is not None:
+            require_number("l2", self.l2, allow_zero=True)
         if self.min_samples_leaf is not None:
             require_integer("min_samples_leaf", self.min_samples_leaf, 1)
         if self.split_rows not in ("auto", None):
