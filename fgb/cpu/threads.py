@@ -106,3 +106,10 @@ def take_task(phase: Array, thread: int, n_tasks: int) -> bool:
 def task_of(phase: Array, thread: int) -> int:
     """The task that the thread has just taken."""
     return phase[2, thread] - 1
+
+
+@kernel
+def leave(thread: int) -> None:
+    """End a kernel. Helpers linger, so that the caller finds the GIL free and need not sleep."""
+    for _ in range(32 if thread else 0):
+        _yield_core()

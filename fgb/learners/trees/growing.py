@@ -1,14 +1,15 @@
 """Grow one tree, level by level, on several threads that never return to Python.
 
-A level has three phases. Threads take tiles of features and build, subtract and score their
-histograms; one thread chooses the splits; threads take shards of rows and divide them.
+A level has four phases. Threads take tiles of features and build, subtract and score their
+histograms; one thread picks each leaf's feature; threads take tiles again and place the cuts; and
+they take shards of rows and divide them.
 """
 
 import numpy as np
 
 from fgb.arrays import Array
 from fgb.cpu.kernels import kernel
-from fgb.cpu.threads import take_task, task_of
+from fgb.cpu.threads import leave, take_task, task_of
 from fgb.learners.trees.histograms import build_histograms, divide_rows, subtract_histograms
 from fgb.learners.trees.rules import (
     TIE,
@@ -32,7 +33,7 @@ ROOT, ONE = np.int64(0), np.int64(1)
 
 
 def count_phases(depth: int) -> int:
-    return 4 + 3 * depth + 2
+    return 4 + 4 * depth + 2
 
 
 def count_tasks(n_tiles: int, threads: int) -> int:
@@ -59,7 +60,7 @@ def grow(
     _start_tree(board, thread, features, targets, rules, sample, nodes, scratch)
     threads, n_tiles = len(nodes.bounds), len(sample.words)
     for level in range(depth):
-        phases, order = board[4 + 3 * level :], nodes.order[level % 2]
+        phases, order = board[4 + 4 * level :], nodes.order[level % 2]
         # If the tiles cannot be dealt evenly, each tile's leaves are cut into several tasks.
         n_parts = 1 if level == 0 or n_tiles % threads == 0 else -(-4 * threads // n_tiles)
         while take_task(phases[0], thread, n_tiles * n_parts):
@@ -72,10 +73,13 @@ def grow(
                 _score_children(features, sample, nodes, order, tree, split, tile, rules, scratch)
         while take_task(phases[1], thread, ONE):
             _split_level(features, targets, sample, nodes, order, level, rules, scratch, tree)
+        while take_task(phases[2], thread, n_tiles):
+            _cut_tile(features, nodes, task_of(phases[2], thread), rules, scratch, tree)
         n_shards = threads if level + 1 < depth else 0
-        while take_task(phases[2], thread, n_shards):
-            _divide_shard(features, sample, nodes, level, tree, task_of(phases[2], thread), scratch)
+        while take_task(phases[3], thread, n_shards):
+            _divide_shard(features, sample, nodes, level, tree, task_of(phases[3], thread), scratch)
     _route_all(board[-2:], thread, features, nodes, routes, scratch, leaf)
+    leave(thread)
 
 
 @kernel
@@ -203,7 +207,7 @@ def _split_level(
     scratch: Scratch,
     tree: Tree,
 ) -> None:
-    """Split the leaves that the last level made: first those that stayed, then the new ones."""
+    """Choose a feature for each leaf of the last level: those that stayed, then the new ones."""
     progress = nodes.progress[0]
     first, count = progress.level_start, progress.n_splits - progress.level_start
     progress.level_start = progress.n_splits
@@ -225,7 +229,11 @@ def _split_level(
             node.sums = nodes.histograms[node.slot, 0, features.n_codes[0] - 1]
             best = _largest(nodes.best_gains[:, leaf])
         if best > rounding_gain(unpack(node.sums, rules), node.penalty):
-            _split_leaf(features, nodes, leaf, best, rules, scratch, tree)
+            split, feature = progress.n_splits, 0
+            while nodes.best_gains[feature, leaf] < TIE * best:
+                feature += 1
+            tree.leaf[split], tree.feature[split], tree.gain[split] = leaf, feature, best
+            progress.n_splits += 1
 
 
 @kernel
@@ -237,22 +245,26 @@ def _largest(gains: Array) -> float:
 
 
 @kernel
-def _split_leaf(
-    features: Features,
-    nodes: Nodes,
-    leaf: int,
-    best: float,
-    rules: Rules,
-    scratch: Scratch,
-    tree: Tree,
+def _cut_tile(
+    features: Features, nodes: Nodes, tile: int, rules: Rules, scratch: Scratch, tree: Tree
 ) -> None:
-    split, feature = nodes.progress[0].n_splits, np.int64(0)
-    nodes.progress[0].n_splits += 1
-    while nodes.best_gains[feature, leaf] < TIE * best:
-        feature += 1
+    """Complete the splits on one tile's features, where their histograms are still in the cache."""
+    for split in range(nodes.progress[0].level_start, nodes.progress[0].n_splits):
+        if features.tile_start[tile] <= tree.feature[split] < features.tile_start[tile + 1]:
+            _cut(features, nodes, split, rules, scratch, tree)
+
+
+@kernel
+def _cut(
+    features: Features, nodes: Nodes, split: int, rules: Rules, scratch: Scratch, tree: Tree
+) -> None:
+    leaf, feature, best = (
+        np.int64(tree.leaf[split]),
+        np.int64(tree.feature[split]),
+        tree.gain[split],
+    )
     left = choose_cut(features, nodes, leaf, feature, TIE * best, rules, scratch, tree.moved[split])
     node, new = nodes.leaves[leaf], nodes.leaves[split + 1]
-    tree.leaf[split], tree.feature[split] = leaf, feature
     tree.gain[split] = gain_from_units(best, node.residual_unit, node.weight_unit)
 
     new.residual_unit, new.weight_unit = node.residual_unit, node.weight_unit
