@@ -37,7 +37,7 @@ METRICS = {
 }
 
 
-def contenders(task):
+def contenders(task, seed=0):
     """A fresh estimator from each library."""
     k = list(LOSSES).index(task.objective)
     kind = "Classifier" if task.objective == "logistic" else "Regressor"
@@ -46,7 +46,11 @@ def contenders(task):
     light |= {"max_depth": 6, "num_leaves": 64}
     return {
         "fgb": getattr(fgb, f"FGB{kind}")(
-            LOSSES[task.objective], learner=fgb.learners.Trees(max_depth=6), verbose=False, **rounds
+            LOSSES[task.objective],
+            learner=fgb.learners.Trees(max_depth=6),
+            verbose=False,
+            random_state=seed,
+            **rounds,
         ),
         "LightGBM": getattr(lightgbm, f"LGBM{kind}")(**light),
         "LightGBM quantised": getattr(lightgbm, f"LGBM{kind}")(**light, use_quantized_grad=True),
@@ -95,10 +99,10 @@ def timed(function, *arguments):
 
 
 def race(task, repeats):
-    """Median times. The libraries take turns, so that a noisy machine slows them alike."""
+    """Medians. The libraries take turns, so that noise slows them alike; fgb's seed varies."""
     runs = []
     for turn in range(repeats + 1):
-        for library, model in contenders(task).items():
+        for library, model in contenders(task, turn).items():
             fit, _ = timed(model.fit, features_for(library, task.X), task.y)
             is_binary = task.objective == "logistic"
             method = model.predict_proba if is_binary else model.predict
@@ -136,7 +140,7 @@ def peak_megabytes(library, is_compiled):
 
     task = tasks.synthetic("logistic")
     if is_compiled:
-        contenders(task)[library].fit(task.X[:10_000], task.y[:10_000])
+        contenders(task)[library].fit(task.X[:20_000], task.y[:20_000])
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # Otherwise the fit could hide in memory freed earlier.
     Path("/proc/self/clear_refs").write_text("5")
