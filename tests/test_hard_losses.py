@@ -252,7 +252,6 @@ def test_an_unknown_operation_is_named_once_and_only_evaluated():
         (losses.huber, 40),
         (losses.huber.with_params(delta=1e-5), 160),
     ],
-    ids=str,
 )
 @pytest.mark.parametrize("scale", [0.0, 0.1])
 def test_a_distant_group_is_reached_after_the_rest_has_converged(loss, n_far, scale):
