@@ -165,7 +165,7 @@ def test_ctrl_c_keeps_the_finished_rounds(n_estimators):
     @dataclass(frozen=True)
     class Interrupted(Trees):
         def fit(self, features, residual, weight, seed):
-            if seed // 2 == 25:
+            if seed == 25:
                 _thread.interrupt_main()
             return super().fit(features, residual, weight, seed)
 

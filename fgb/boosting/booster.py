@@ -192,7 +192,7 @@ class Booster:
         """`run`, reusing the memory of `state`, from which no other round may then start."""
         rounds = range(len(state.reports), len(state.reports) + n_rounds)
         rates = np.array([self.rate_at(k) for k in rounds])
-        seeds = np.array([(self.seed * 1_000_003 + k) * 2 % 2**31 for k in rounds], np.int64)
+        seeds = np.array([(self.seed * 1_000_003 + k) % 2**30 for k in rounds], np.int64)
         arguments = state.placement.method, state.problem, state.carry, rates, seeds
         with state.placement.active():
             if state.placement.device is not None:

@@ -74,7 +74,7 @@ def scan_chunk(
 def _unstack(stacked: _Record, n_rounds: int) -> list[Outcome]:
     term, numbers = jax.tree.map(lambda column: column[:n_rounds], stacked)
     if isinstance(term.predictor, FullTree):
-        terms = prune(term.predictor, term.steps)
+        terms = prune(term)
     else:
         terms = [jax.tree.map(itemgetter(k), term) for k in range(n_rounds)]
     return [

@@ -11,7 +11,7 @@ from fgb.model.additive import Term
 from fgb.rows import Rows
 from fgb.steps import Line, StepRule
 from fgb.steps.certificate import Certificate
-from fgb.steps.proof import Kind, Proof, no_step
+from fgb.steps.proof import Kind, Proof, no_step, prove_together
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,9 @@ def boost_round(
     direction = method.learner.fit(problem.features, point.residual, point.weight, seed)
     line = _line(rows, objective, point, direction)
     step = method.rule(line, rate)
+    if isinstance(direction, Partition) and direction.project is not None:
+        steps = direction.project(step.proof.steps, line.stiffness + line.penalty)
+        step = step._replace(proof=prove_together(line, steps, step.proof.kind))
     metric = adapt(carry.metric, line)
 
     def apply(proof: Proof) -> tuple[Proof, Point, Metric]:
@@ -73,7 +76,7 @@ def boost_round(
     is_kept = (taken[1].risk <= point.risk) | (step.proof.kind == Kind.NONE.value)
     proof, point, metric = rows.cond(is_kept, lambda: taken, lambda: apply(no_step(line)))
 
-    term = Term(direction.predictor, proof.steps)
+    term = Term(direction.predictor, proof.steps, line.sq_norm)
     held_out_scores, validation = None, rows.xp.nan
     if problem.held_out is not None:
         held_out_scores = carry.held_out_scores + rows.cond(
@@ -88,6 +91,6 @@ def boost_round(
 
 def _line(rows: Rows, objective: Objective, point: Point, direction: Direction) -> Line:
     if isinstance(direction, Partition):
-        _, leaf, n_leaves, l2 = direction
+        leaf, n_leaves, l2 = direction[1:4]
         return Line.through_leaves(rows, objective, point, rows.xp.asarray(leaf), n_leaves, l2)
     return Line.along(rows, objective, point, rows.xp.asarray(direction.values, float))

@@ -12,7 +12,6 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fgb.arrays import Floats
 from fgb.boosting import Booster
 from fgb.boosting.booster import Schedule
 from fgb.boosting.history import tabulate
@@ -20,14 +19,16 @@ from fgb.boosting.metric import DirectionName
 from fgb.boosting.training import Callback, Fit, Training
 from fgb.data import Dataset
 from fgb.devices import DeviceName
+from fgb.fitted import FittedModel
 from fgb.learners import Learner, Trees
 from fgb.losses import Loss, LossLike, as_loss
+from fgb.model.additive import Model
 from fgb.model.links import Link
 from fgb.settings import require_integer
 from fgb.steps import Certified, StepRule
 
 
-class BaseFGB(BaseEstimator):  # type: ignore[misc]
+class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
     """The parameters and fitted attributes of `FGBRegressor` and `FGBClassifier`.
 
     Args:
@@ -86,20 +87,6 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
         self.verbose = verbose
         self.callbacks = callbacks
 
-    def predict_raw(self, X: Any) -> Floats:
-        """The scores that the loss sees, before any link."""
-        check_is_fitted(self)
-        return self.model_.predict_raw(X, self.n_jobs, self.device)
-
-    @property
-    def feature_importances_(self) -> Floats:
-        """Each feature's share of the gain of all splits."""
-        check_is_fitted(self)
-        gains = np.zeros(self.n_features_in_)
-        for tree in self.model_.trees:
-            np.add.at(gains, tree.feature, tree.gain)
-        return gains / (gains.sum() or 1.0)
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep=False)
         if deep:
@@ -136,6 +123,12 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
         if callable(self.loss) and not isinstance(self.loss, Loss):
             state["loss"] = _ByValue(self.loss)
         return state
+
+    @property
+    def _model(self) -> Model:
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check costs as much as one row does.
+            check_is_fitted(self)
+        return self.model_
 
     def _loss(self) -> Loss:
         return as_loss(self._default_loss if self.loss is None else self.loss)
@@ -177,11 +170,6 @@ class BaseFGB(BaseEstimator):  # type: ignore[misc]
             self.loss_ = booster.loss
             self.history_ = tabulate(fit.reports)
             self.initial_risk_ = fit.initial_risk
-            self.n_estimators_ = len(fit.reports)
-            self.n_features_in_ = len(data.schema.fields)
-            self.__dict__.pop("feature_names_in_", None)
-            if data.schema.names and all(isinstance(name, str) for name in data.schema.names):
-                self.feature_names_in_ = np.array(data.schema.names, object)
             self.__dict__.update(attributes)
 
         n_rounds = None if self.n_estimators == "auto" else int(self.n_estimators)

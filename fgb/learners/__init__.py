@@ -1,6 +1,6 @@
 """Base learners: they propose a direction and know nothing of the loss."""
 
-from fgb.learners.protocol import Direction, Fitted, Learner, Partition, Prepared
+from fgb.learners.protocol import Choice, Direction, Fitted, Learner, Partition, Prepared
 from fgb.learners.trees.learner import Trees
 
-__all__ = ["Direction", "Fitted", "Learner", "Partition", "Prepared", "Trees"]
+__all__ = ["Choice", "Direction", "Fitted", "Learner", "Partition", "Prepared", "Trees"]

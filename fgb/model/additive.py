@@ -12,7 +12,7 @@ from fgb.cpu.threads import count_threads, each, spans
 from fgb.data import Schema
 from fgb.devices import DeviceName, find_gpu, is_on_accelerator, to_host
 from fgb.model.bins import Bins
-from fgb.model.links import Link
+from fgb.model.links import Link, Parameters
 from fgb.model.trees import Forest, Tree
 
 if TYPE_CHECKING:
@@ -27,14 +27,16 @@ Encoder = Callable[[Array], Any]
 
 class Predictor(Protocol):
     def __call__(self, features: Any, /) -> Array:
-        """Each row's leaf (unsigned integers) or value (floats)."""
+        """Each row's leaf (unsigned integers), or its values (floats, shaped as the scores)."""
 
 
 class Term(NamedTuple):
     """What one round added to the scores."""
 
     predictor: Predictor
-    steps: Array  # one a leaf; a single multiplier if the predictor gives values
+    steps: Array  # (leaves,) or (leaves, outputs); one multiplier if the predictor gives values
+    cover: Array | None = None  # (leaves,) each leaf's share of the training rows' weight
+    parameters: Parameters | None = None  # the loss's learnt parameters after the round, if any
 
     def __call__(self, features: Any) -> Array:
         output = self.predictor(features)
@@ -47,16 +49,23 @@ class Model:
 
     schema: Schema
     encoder: Encoder
-    start: float
+    start: float | Floats  # one number, or one an output
     link: Link
     terms: tuple[Term, ...] = ()
+    outputs: tuple[str, ...] | None = None  # their names, if the loss gave them any
+    distribution: str | None = None  # the family whose parameters `predict` returns, if any
+
+    @property
+    def parameters(self) -> Parameters:
+        """The loss's learnt parameters."""
+        return (self.terms[-1].parameters if self.terms else None) or {}
 
     def predict(self, X: Any, n_jobs: int | None = None, device: DeviceName = "auto") -> Floats:
         """The link's inverse, applied to the raw scores."""
-        return self.link(self.predict_raw(X, n_jobs, device))
+        return self.link(self.predict_raw(X, n_jobs, device), self.parameters)
 
     def predict_raw(self, X: Any, n_jobs: int | None = None, device: DeviceName = "auto") -> Floats:
-        """The scores that the loss sees, one a row. They are the same on every device.
+        """The scores that the loss sees, (rows,) or (rows, outputs), alike on every device.
 
         Trees predict where `X` is. "cpu" brings it to the host; "gpu" sends many rows to a GPU, if
         there is one.
@@ -68,7 +77,7 @@ class Model:
             if device == "gpu" and len(values) >= _FEWEST_ROWS_TO_SEND and (gpu := find_gpu()):
                 return self._forest_on(gpu).predict(values)
         values = to_host(values)
-        scores = np.full(len(values), self.start)
+        scores = self._starts(len(values))
         if (forest := self._forest) is not None:
             each(
                 lambda rows: forest.add_to(scores[rows], self.encoder(values[rows])),
@@ -83,10 +92,15 @@ class Model:
     def staged_predict_raw(self, X: Any) -> Iterator[Floats]:
         """The raw scores after each round."""
         values = to_host(self.schema.read(X))
-        scores = np.full(len(values), self.start)
+        scores = self._starts(len(values))
         for addition in self._additions(values):
             scores = scores + addition
             yield scores
+
+    def staged_predict(self, X: Any) -> Iterator[Floats]:
+        """`predict` after each round."""
+        for term, scores in zip(self.terms, self.staged_predict_raw(X), strict=True):
+            yield self.link(scores, term.parameters)
 
     @property
     def trees(self) -> list[Tree]:
@@ -101,7 +115,8 @@ class Model:
     @property
     def _suits_a_device(self) -> bool:
         is_binned = isinstance(self.encoder, Bins) and self._forest is not None
-        return is_binned and len(self.schema.fields) <= _MOST_FEATURES_ON_DEVICE
+        is_scalar = np.ndim(self.start) == 0
+        return is_binned and is_scalar and len(self.schema.fields) <= _MOST_FEATURES_ON_DEVICE
 
     @cached_property
     def _forest_on(self) -> Callable[[Any], "DeviceForest"]:
@@ -115,11 +130,14 @@ class Model:
         """The fields alone: a pickle must load where there is no GPU."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def _additions(self, values: Array) -> Iterator[Floats]:
+    def _starts(self, n_rows: int) -> Floats:
+        return np.full((n_rows, *np.shape(self.start)), self.start)
+
+    def _additions(self, values: Array) -> Iterator[Floats | float]:
         with float64():
             features = self.encoder(values)
         for term in self.terms:
             with float64():
                 # A direction that took no step may not even be finite.
-                addition = np.asarray(term(features)) if term.steps.any() else np.zeros(len(values))
+                addition = np.asarray(term(features)) if term.steps.any() else 0.0
             yield addition

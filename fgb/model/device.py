@@ -88,7 +88,7 @@ class _Nodes(NamedTuple):
         tests, values, moved = np.full(size, 1 << 8), np.zeros(size), np.zeros((size, 32), np.uint8)
         first, length = _as_runs(routes.splits.moved)
         tests[splits] = np.searchsorted(used, routes.splits.feature) << 16 | length << 8 | first
-        values[leaves], moved[splits] = forest.values, routes.splits.moved
+        values[leaves], moved[splits] = forest.values[:, 0], routes.splits.moved
         links, children = tests << 32 | np.arange(size), np.zeros((size, 2), np.int64)
         children[:n_nodes] = links[routes.nodes[:, :2] + _roots(forest)[tree, None]]
         roots = np.resize(links[_roots(forest)], 1 << n_trees.bit_length())

@@ -68,7 +68,7 @@ class Forest(NamedTuple):
     """A sum of trees with a value in each leaf."""
 
     routes: Routes
-    values: Floats  # of all the leaves, concatenated
+    values: Floats  # (leaves of all the trees, outputs)
 
     @classmethod
     def of(cls, trees: Sequence[Tree], values: Sequence[Floats]) -> Self:
@@ -77,12 +77,12 @@ class Forest(NamedTuple):
         leaves = [own[: size + 1] for own, size in zip(values, sizes, strict=True)]
         routes = Routes.allocate(splits, np.cumsum([0, *sizes]))
         plan_routes(routes)
-        return cls(routes, np.concatenate(leaves))
+        return cls(routes, np.concatenate(leaves).reshape(len(splits.leaf) + len(trees), -1))
 
     def add_to(self, scores: Floats, codes: Array) -> None:
         """Add the trees to `scores` one by one, which rounds as training did."""
         scratch, leaf = np.empty(BLOCK, np.uint8), np.empty(BLOCK, np.uint16)
-        _add_trees(self.routes, self.values, codes, scratch, leaf, scores)
+        _add_trees(self.routes, self.values, codes, scratch, leaf, scores.reshape(len(scores), -1))
 
 
 @kernel
@@ -196,5 +196,10 @@ def _add_trees(
         for tree in range(len(routes.n_moves)):
             _route(routes, tree, codes, start, scratch, leaf[: len(block)])
             own_values = values[routes.first[tree] + tree :]
+            if values.shape[1] == 1:
+                for row in range(len(block)):
+                    block[row, 0] += own_values[leaf[row], 0]
+                continue
             for row in range(len(block)):
-                block[row] += own_values[leaf[row]]
+                for output in range(values.shape[1]):
+                    block[row, output] += own_values[leaf[row], output]

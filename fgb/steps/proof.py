@@ -56,6 +56,24 @@ def prove(line: Line, steps: Array, survey: Survey | None = None) -> Proof:
     return rows.cond(is_enough, lambda: quick, lambda: _leaf_by_leaf(line, by_leaf))
 
 
+def prove_together(line: Line, steps: Array, earlier: Array) -> Proof:
+    """`prove`, shortening all steps by one factor or none. What was unproved stays so."""
+    rows, xp = line.rows, line.rows.xp
+
+    def attempt(state: tuple[Proof, Array]) -> tuple[Proof, Array]:
+        return prove(line, state[1] * steps), state[1] / 2
+
+    def is_bent(state: tuple[Proof, Array]) -> Array:
+        return (state[0].steps != 2 * state[1] * steps).any()
+
+    def proved() -> Proof:
+        first = attempt((no_step(line), xp.ones(())))
+        last = rows.while_loop(lambda state: is_bent(state) & (state[1] > 1e-3), attempt, first)
+        return rows.cond(is_bent(last), lambda: no_step(line), lambda: last[0])
+
+    return rows.cond(earlier == Kind.NONE.value, lambda: unproved(line, steps), proved)
+
+
 def _across_kinks(line: Line, unbounded: Proof) -> Proof:
     """The enclosure of the whole step, if the theorem is no use: one pass shows both."""
     xp, steps = line.rows.xp, unbounded.steps

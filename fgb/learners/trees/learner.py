@@ -10,9 +10,11 @@ from fgb.data import Table
 from fgb.learners.protocol import Partition, Prepared
 from fgb.learners.trees.binning import find_bins
 from fgb.learners.trees.numba_engine import NumbaEngine
+from fgb.learners.trees.sketch import sketch
 from fgb.learners.trees.xla import binning as xla_binning
 from fgb.learners.trees.xla.engine import XlaEngine
 from fgb.model.bins import N_CODES
+from fgb.model.trees import Tree
 from fgb.settings import require_integer, require_number
 
 MAX_DEPTH = 15  # A tree's splits and leaves are numbered in 16 bits.
@@ -35,6 +37,8 @@ class Trees:
             "auto" samples above 675,000 rows; `None` never does, and nor does the "xla" engine.
         engine: "numba" grows trees on the CPU, and "xla" on any JAX device. "auto" is "xla" if
             the fit runs on a GPU.
+        leaves: With vector scores, "vector" gives each leaf a value for every output, and "scalar"
+            grows a tree for one output a round, in turn.
     """
 
     max_depth: int = 6
@@ -43,6 +47,7 @@ class Trees:
     max_bins: int = N_CODES - 1
     split_rows: int | str | None = "auto"
     engine: str = "auto"
+    leaves: str = "auto"
 
     @property
     def traceable(self) -> bool:
@@ -76,8 +81,12 @@ class Trees:
     def fit(
         self, features: NumbaEngine | XlaEngine, residual: Array, weight: Array, seed: Array
     ) -> Partition:
-        tree, leaf = features.grow(residual, weight, seed)
-        return Partition(tree, leaf, features.n_leaves, self._l2)
+        outputs = None
+        if residual.ndim == 2:
+            residual, weight, outputs = sketch(residual, weight, seed, self.leaves)
+        tree, leaf = features.grow(residual, weight, 2 * seed)  # An engine draws with two seeds.
+        n_leaves = len(tree.leaf) + 1 if isinstance(tree, Tree) else features.n_leaves
+        return Partition(tree, leaf, n_leaves, self._l2, outputs)
 
     def count_bytes(self, n_rows: int, n_features: int) -> int:
         """Roughly what the "xla" engine needs: the codes twice, and a level's histograms thrice."""
@@ -104,5 +113,7 @@ class Trees:
             require_integer("min_samples_leaf", self.min_samples_leaf, 1)
         if self.split_rows not in ("auto", None):
             require_integer("split_rows", self.split_rows, 1)
+        if self.leaves not in ("auto", "vector", "scalar"):
+            raise ValueError(f'`leaves` must be "auto", "vector" or "scalar", not {self.leaves!r}.')
         if self.engine not in ("auto", "numba", "xla"):
             raise ValueError(f'`engine` must be "auto", "numba" or "xla", not {self.engine!r}.')

@@ -51,17 +51,25 @@ class FullTree(NamedTuple):
         return node
 
 
-def prune(trees: FullTree, steps: Array) -> list[Term]:
-    """Ordinary terms, without the idle splits, from NumPy arrays with one row a tree."""
-    feature, moved, gain = trees.splits
-    n_trees, n_leaves = steps.shape
+def prune(stacked: Term) -> list[Term]:
+    """Ordinary terms, without the idle splits, from a term of NumPy arrays with one row a tree."""
+    assert isinstance(stacked.predictor, FullTree)
+    feature, moved, gain = stacked.predictor.splits
+    n_trees, n_leaves = stacked.steps.shape[:2]
     node = np.concatenate([np.arange(2**depth) for depth in range(n_leaves.bit_length() - 1)])
     is_split = moved.view(np.uint64).any(axis=2)
     is_leaf = np.column_stack([np.ones(n_trees, bool), is_split])
     number = np.cumsum(is_leaf, axis=1, dtype=np.int32) - 1
     splits = Tree(number[:, node][is_split], feature[is_split], moved[is_split], gain[is_split])
-    steps, ends = steps[is_leaf], np.cumsum(number[:, -1]).tolist()
+    assert stacked.cover is not None
+    steps, cover = stacked.steps[is_leaf], stacked.cover[is_leaf]
+    ends = np.cumsum(number[:, -1]).tolist()
     return [
-        Term(Tree(*[column[start:stop] for column in splits]), steps[start + k : stop + k + 1])
+        Term(
+            Tree(*[column[start:stop] for column in splits]),
+            steps[start + k : stop + k + 1],
+            cover[start + k : stop + k + 1],
+            stacked.parameters and {name: own[k] for name, own in stacked.parameters.items()},
+        )
         for k, (start, stop) in enumerate(zip([0, *ends], ends, strict=False))
     ]

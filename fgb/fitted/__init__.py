@@ -1,0 +1,5 @@
+"""All that a fitted estimator does but fit. It needs neither JAX nor scikit-learn."""
+
+from fgb.fitted.predictors import FittedClassifier, FittedModel, FittedRanker, FittedRegressor
+
+__all__ = ["FittedClassifier", "FittedModel", "FittedRanker", "FittedRegressor"]

@@ -1,0 +1,21 @@
+"""Reduce vector targets to one number a row, from which a tree's splits are chosen."""
+
+from fgb.arrays import Array
+from fgb.learners.trees.rules import random_bits
+
+
+def sketch(
+    residual: Array, weight: Array, seed: Array, leaves: str, keeps_signs: bool = False
+) -> tuple[Array, Array, Array | None]:
+    """The residuals and weights along one direction among the outputs, and the outputs to move.
+
+    With `keeps_signs` no output is negated, so that a monotone constraint means the same for all.
+    """
+    xp = residual.__array_namespace__()
+    outputs = xp.arange(residual.shape[1])
+    if leaves == "scalar":
+        turn = seed % len(outputs)
+        return residual[:, turn] + 0.0, weight[:, turn] + 0.0, outputs == turn
+    signs = 1.0 if keeps_signs else 1.0 - 2.0 * (random_bits(outputs, seed) & 1)
+    direction = signs / xp.sqrt(weight.sum(axis=0))
+    return residual @ direction, weight @ direction**2, None
