@@ -27,7 +27,7 @@ class Quartiles:
         return Prepared(np.asarray, table.values)
 
     def fit(self, features, residual, weight, seed):
-        predictor = Partial(quartile, seed // 2 % 3)
+        predictor = Partial(quartile, seed % 3)
         return Partition(predictor, predictor(features), n_leaves=4, l2=1.0)
 
 

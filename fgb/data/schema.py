@@ -18,6 +18,7 @@ class Table(NamedTuple):
 
     values: Array  # float32 or float64 (rows, columns)
     n_categories: tuple[int, ...]  # 0 for a numeric column
+    names: tuple[Hashable, ...] | None = None  # `None` for an array
 
 
 class Field(NamedTuple):
@@ -42,7 +43,7 @@ class Schema:
                 fields[position] = _infer_field(column, name)
                 values[:, position] = _read_field(fields[position], column, name)
         n_categories = tuple(len(field.categories) for field in fields)
-        return cls(source.names, tuple(fields)), Table(values, n_categories)
+        return cls(source.names, tuple(fields)), Table(values, n_categories, source.names)
 
     def read(self, X: Any) -> Array:
         """The values of new rows. Columns are matched by name and categories by value."""

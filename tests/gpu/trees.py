@@ -25,7 +25,8 @@ def messy(n_rows):
 
 def assert_same_trees(fit, other):
     assert_array_equal(fit.model_.encoder.edges, other.model_.encoder.edges)
-    for (tree, steps), (twin, twin_steps) in zip(fit.model_.terms, other.model_.terms, strict=True):
+    for term, twin_term in zip(fit.model_.terms, other.model_.terms, strict=True):
+        (tree, steps), (twin, twin_steps) = term[:2], twin_term[:2]
         assert len(tree.leaf) > 0
         assert_array_equal(tree.leaf, twin.leaf)
         assert_array_equal(tree.feature, twin.feature)
