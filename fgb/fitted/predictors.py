@@ -1,6 +1,7 @@
 """The methods that estimators and loaded models have in common."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,11 +23,13 @@ class FittedModel:
         model_: The additive model.
         history_: For each field of `fgb.Report`, an array with one entry a round.
         initial_risk_: The training risk of the constant model.
+        resume_: What training needs in order to go on, if anything. It is saved with the model.
     """
 
     model_: Model
     history_: dict[str, Array]
     initial_risk_: float
+    resume_: Mapping[str, Any]
     n_jobs: int | None = None
     device: DeviceName = "auto"
 
@@ -39,6 +42,12 @@ class FittedModel:
         from fgb.model.explanation import explain
 
         return explain(self._model, X, self.n_jobs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file for `fgb.load`. An older file at `path` stays until the new one is whole."""
+        from fgb.fitted.saving import save
+
+        save(self, self._model, path)
 
     @property
     def n_estimators_(self) -> int:

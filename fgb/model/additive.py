@@ -124,7 +124,7 @@ class Model:
 
         assert isinstance(self.encoder, Bins)
         assert self._forest is not None
-        return cache(partial(DeviceForest.of, self.encoder.edges, self.start, self._forest))
+        return cache(partial(DeviceForest.of, self.encoder.edges, float(self.start), self._forest))
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields alone: a pickle must load where there is no GPU."""
