@@ -7,5 +7,6 @@ it in one of two algebras: `jets` for the Hessian and `slopes` for the change al
 from fgb.bounds.graph import UnsupportedPrimitive
 from fgb.bounds.intervals import Interval
 from fgb.bounds.proofs import change_bound, hessian_range
+from fgb.bounds.stirling import stirling_error
 
-__all__ = ["Interval", "UnsupportedPrimitive", "change_bound", "hessian_range"]
+__all__ = ["Interval", "UnsupportedPrimitive", "change_bound", "hessian_range", "stirling_error"]

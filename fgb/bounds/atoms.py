@@ -13,6 +13,7 @@ from jax.scipy import special
 from jax.typing import ArrayLike
 
 from fgb.bounds.intervals import EPSILON, Interval, hull, point, span, where
+from fgb.bounds.stirling import stirling_error
 
 Function = Callable[[Array], Array]
 Domain = Callable[[Interval], Array]
@@ -140,8 +141,8 @@ def _trigamma(x: Array) -> Array:
     return sum((1 / (x + k) ** 2 for k in range(8)), u * (1 + u / 2 + series))
 
 
-def _tetragamma(x: Array) -> Array:
-    return jax.jvp(_trigamma, (x,), (jnp.ones_like(x),))[1]
+def _derivative(function: Function) -> Function:
+    return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
 
 
 def _wave(at: Function, crest: float) -> Curve:
@@ -295,5 +296,13 @@ ATOMS: dict[str, Atom] = {
         Curve(_trigamma),
         _between(0, 1e305),
     ),
-    "digamma": Atom(Curve(lax.digamma), Curve(_trigamma), Curve(_tetragamma), _between(0)),
+    "digamma": Atom(
+        Curve(lax.digamma), Curve(_trigamma), Curve(_derivative(_trigamma)), _between(0)
+    ),
+    "stirling_error": Atom(
+        Curve(stirling_error),
+        Curve(_derivative(stirling_error)),
+        Curve(_derivative(_derivative(stirling_error))),
+        _between(1e-75, 1e75),
+    ),
 }

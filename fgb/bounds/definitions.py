@@ -14,6 +14,7 @@ from jax.extend.core import JaxprEqn
 from jax.scipy import special
 
 from fgb.bounds.library import bind
+from fgb.bounds.stirling import stirling_error
 
 LONGEST_UNROLLED = 32
 LONGEST_SORTED = 8
@@ -108,7 +109,6 @@ _ENTRYWISE: dict[str, Definition] = {
 _ALONG_AN_AXIS: dict[str, Definition] = {
     "argmax": partial(_first_best, jnp.greater, jnp.maximum),
     "argmin": partial(_first_best, jnp.less, jnp.minimum),
-    "cumlogsumexp": partial(_running, jnp.logaddexp),
     "cummax": partial(_running, jnp.maximum),
     "cummin": partial(_running, jnp.minimum),
     "cumprod": partial(_running, jnp.multiply),
@@ -132,4 +132,5 @@ LIBRARY_ATOMS: dict[str, Definition] = {
     "logaddexp": jnp.logaddexp,
     "ndtr": special.ndtr,
     "ndtri": special.ndtri,
+    "stirling_error": stirling_error,
 }

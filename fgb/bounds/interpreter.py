@@ -14,7 +14,7 @@ from jax import Array, lax
 from fgb.bounds.atoms import ATOMS, power
 from fgb.bounds.enclosure import Enclosure
 from fgb.bounds.graph import Node, UnsupportedPrimitive, in_order
-from fgb.bounds.intervals import UNKNOWN, Interval, endwise, point, where
+from fgb.bounds.intervals import UNKNOWN, ZERO, Interval, endwise, point, where
 from fgb.bounds.stairs import POSITIVE, STAIRS, rounding
 
 E = TypeVar("E", bound=Enclosure)
@@ -63,6 +63,9 @@ def _apply_rule(node: Node, algebra: type[E], operands: list[Any]) -> E:
     enclosures = [_enclosed(x, y, algebra) for x, y in zip(node.operands, operands, strict=True)]
     if node.op in _INDEXED:
         return _index(node, operands, enclosures)
+    if node.op == "select_n" and not isinstance(operands[0], Enclosure):
+        # A mask that is simply computed picks each end as it stands, so points stay points.
+        return enclosures[1].linear(partial(_masked, node, operands[0]), enclosures[2:])
     return RULES[node.op](node, *enclosures)
 
 
@@ -293,6 +296,10 @@ def _filled(end: Array, node: Node) -> Array:
     return jnp.broadcast_to(jnp.asarray(end, float), node.shape)
 
 
+def _masked(node: Node, mask: Array, *ends: Array) -> Array:
+    return node.evaluate(mask, *(_filled(end, node) for end in ends))
+
+
 def _index(node: Node, operands: list[Any], enclosures: list[E]) -> E:
     places = range(len(operands))[_INDEXED[node.op]]
     data = [place for place in range(len(operands)) if place not in places]
@@ -302,7 +309,12 @@ def _index(node: Node, operands: list[Any], enclosures: list[E]) -> E:
         raise UnsupportedPrimitive(node.op)
     first, *rest = (enclosures[place] for place in data)
     if any(isinstance(operands[place], Enclosure) for place in places):
-        # The indices come from a range of labels: all that is certain is that zero stays zero.
+        # The indices come from a range of labels. A slice is clamped, so it holds some entries;
+        # of the others, all that is certain is that zero stays zero.
+        if node.op == "dynamic_slice":
+            return first.map(
+                lambda x: x if x is ZERO else Interval(jnp.min(x.low), jnp.max(x.high))
+            )
         return first.linear(lambda *ends: jnp.asarray(jnp.nan), rest)
 
     def image(*ends: Array) -> Array:
@@ -362,6 +374,15 @@ def _all(node: Node, x: E) -> E:
 @rule("logsumexp")
 def _logsumexp(node: Node, x: E) -> E:
     return _reshaped(x.logsumexp(node.params["axes"]), node)
+
+
+@rule("cumlogsumexp")
+def _running_logsumexp(node: Node, x: E) -> E:
+    axis, reverse = node.params["axis"], node.params["reverse"]
+    # Any constant shift cancels. A sum that underflows even so gets no claim from its logarithm.
+    top = x.constant(point(jnp.max(x.value.high, axis, keepdims=True)))
+    sums = (x - top).apply(ATOMS["exp"]).linear(partial(lax.cumsum, axis=axis, reverse=reverse))
+    return sums.apply(ATOMS["log"]) + top
 
 
 def _reshaped(x: E, node: Node) -> E:

@@ -76,10 +76,14 @@ class Jet(Enclosure):
 
     def logsumexp(self, axes: Axes) -> Jet:
         weight = softmax.weights(self.value, axes)
+        if self.first.is_point and self.first is not ZERO:
+            spread = softmax.variance_of_point(self.value, self.first.low, axes)
+        else:
+            spread = softmax.variance(weight, self.first, axes)
         return Jet(
             self.value.map(lambda end: jax.nn.logsumexp(end, axes, keepdims=True)),
             softmax.mean(weight, self.first, axes),
-            softmax.mean(weight, self.second, axes) + softmax.variance(weight, self.first, axes),
+            softmax.mean(weight, self.second, axes) + spread,
         )
 
     def provided(self, condition: Array) -> Jet:

@@ -11,8 +11,22 @@ import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, jaxprs_in_params, primal_dtype_to_tangent_dtype
 from jax.scipy import special
 
+from fgb.bounds.stirling import stirling_error
+
+Reference = Callable[..., Any]
+
+
+def _along_axes(function: Reference, **settings: Any) -> tuple[Reference, ...]:
+    """The calls of `function` on the whole, the rows or the columns, with or without a mask."""
+
+    def along(axis: int | None, x: Any, mask: Any = None) -> Any:
+        return function(x, axis=axis, where=mask, **settings)
+
+    return tuple(partial(along, axis) for axis in (None, -1, 0))
+
+
 # Keyed by the name in the jaxpr, less leading underscores. Each function traces to a call of it.
-_REFERENCES: dict[str, tuple[Callable[..., Any], ...]] = {
+_REFERENCES: dict[str, tuple[Reference, ...]] = {
     "betaln": (special.betaln,),
     "hypot": (jnp.hypot,),
     "log1mexp": (jax.nn.log1mexp,),
@@ -20,14 +34,16 @@ _REFERENCES: dict[str, tuple[Callable[..., Any], ...]] = {
     "logaddexp": (jnp.logaddexp,),
     "logaddexp2": (jnp.logaddexp2,),
     "logit": (special.logit,),
-    "logsumexp_impl": (special.logsumexp, partial(special.logsumexp, keepdims=True)),
+    "logsumexp_impl": _along_axes(special.logsumexp)
+    + _along_axes(special.logsumexp, keepdims=True),
     "ndtr": (special.ndtr,),
     "ndtri": (special.ndtri,),
     "rel_entr": (special.rel_entr,),
     "relu": (jax.nn.relu,),
     "relu6": (jax.nn.relu6,),
     "soft_sign_and_scale": (jax.nn.soft_sign,),
-    "softmax": (jax.nn.softmax,),
+    "softmax": _along_axes(jax.nn.softmax),
+    "stirling_error": (stirling_error,),
     "xlog1py": (special.xlog1py,),
     "xlogx": (special.entr,),
     "xlogy": (special.xlogy,),
@@ -45,8 +61,9 @@ def library_name(call: JaxprEqn) -> str | None:
         return None
     avals: list[Any] = [x.aval for x in call.invars]
     signature = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in avals)
-    known = _known_fingerprints(name, signature)
-    return name if known and _fingerprint(call, signature) in known else None
+    fingerprint = _fingerprint(call, signature)
+    known = (_known_fingerprints(name, reference, signature) for reference in _REFERENCES[name])
+    return name if fingerprint and any(fingerprint in prints for prints in known) else None
 
 
 def bind(equation: JaxprEqn, *arrays: Any) -> list[jax.Array]:
@@ -70,15 +87,12 @@ def _name(equation: JaxprEqn) -> str:
 
 
 @cache
-def _known_fingerprints(name: str, signature: Signature) -> frozenset[str]:
-    found = set()
-    for reference in _REFERENCES[name]:
-        try:
-            traced = jax.make_jaxpr(reference)(*signature)
-        except (TypeError, ValueError):  # JAX's function does not take such arguments
-            continue
-        found |= {_fingerprint(call, signature) for call in _calls_of(name, traced)}
-    return frozenset(found - {""})
+def _known_fingerprints(name: str, reference: Reference, signature: Signature) -> frozenset[str]:
+    try:
+        traced = jax.make_jaxpr(reference)(*signature)
+    except (TypeError, ValueError):  # JAX's function does not take such arguments
+        return frozenset()
+    return frozenset(_fingerprint(call, signature) for call in _calls_of(name, traced))
 
 
 def _calls_of(name: str, body: Any) -> Iterator[JaxprEqn]:

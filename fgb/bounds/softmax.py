@@ -15,8 +15,7 @@ Axes = tuple[int, ...]
 
 def weights(x: Interval, axes: Axes) -> Interval:
     """Enclose `softmax(x)`: a weight is least with its entry low and all the others high."""
-    top = jnp.max(x.high, axes, keepdims=True)
-    low, high = x.map(lambda end: jnp.exp(end - top))
+    low, high = _odds(x, axes)
     total = _total(Interval(low, high), axes)
     # Taking one term back out of a sum may cancel, so allow for the sum's rounding.
     slack = EPSILON * math.prod(low.shape[axis] for axis in axes)
@@ -40,8 +39,33 @@ def variance(weight: Interval, x: Interval, axes: Axes) -> Interval:
         return ZERO
     offset = x - point(_centre(weight, x, axes))
     moments = _total(weight * offset.squared(), axes) - _total(weight * offset, axes).squared()
-    width = jnp.max(x.high, axes, keepdims=True) - jnp.min(x.low, axes, keepdims=True)
-    return meet(moments, Interval(0.0, width**2 / 4)).provided(moments.is_finite())
+    return meet(moments, Interval(0.0, _width(x, axes) ** 2 / 4)).provided(moments.is_finite())
+
+
+def variance_of_point(scores: Interval, x: Array, axes: Axes) -> Interval:
+    """Enclose the variance of a known `x` under `softmax(scores)`, in half the passes.
+
+    The variance is the least mean square about any centre. With q = softmax(scores.high), each
+    weight is at most q / share, and their shortfalls below q add up to at most 1 - share.
+    """
+    odds = _odds(scores, axes)
+    least, most = _total(odds, axes)
+    centre = jnp.sum(odds.high * x, axes, keepdims=True) / most
+    under_q = jnp.sum(odds.high * (x - centre) ** 2, axes, keepdims=True) / most
+    share, widest = least / most, _width(point(x), axes) ** 2
+    bounds = Interval(
+        jnp.maximum(under_q - (1 - share) * widest, 0.0), jnp.fmin(under_q / share, widest / 4)
+    )
+    return bounds.provided(jnp.isfinite(under_q + share))
+
+
+def _odds(x: Interval, axes: Axes) -> Interval:
+    top = jnp.max(x.high, axes, keepdims=True)
+    return x.map(lambda end: jnp.exp(end - top))
+
+
+def _width(x: Interval, axes: Axes) -> Array:
+    return jnp.max(x.high, axes, keepdims=True) - jnp.min(x.low, axes, keepdims=True)
 
 
 def _centre(weight: Interval, x: Interval, axes: Axes) -> Array:

@@ -7,6 +7,7 @@ from jax import lax
 from jax.scipy import special, stats
 from optax import losses
 
+from fgb.bounds import stirling_error
 from tests.zoo import N_CLASSES, Specimen, bits, classes, counts, fractions, positives, reals
 
 MATRIX = np.array([[2.0, -1.0, 0.5], [-1.0, 3.0, 0.0], [0.5, 0.0, 1.0]])
@@ -70,6 +71,7 @@ FUNCTIONS = {
         for name in ("logit", "erfinv", "ndtri", "entr", "digamma", "gammaln")
     },
     **{name: _of_residual(getattr(special, name)) for name in ("erf", "erfc", "ndtr", "log_ndtr")},
+    "stirling_error": _of_residual(lambda r: stirling_error(jnp.exp(r))),
     "arccosh": _of_residual(lambda r: jnp.arccosh(2 + r**2)),
     "rsqrt": _of_residual(lambda r: lax.rsqrt(1 + r**2)),
     "hypot": _of_residual(lambda r: jnp.hypot(r, 1.0)),
@@ -128,9 +130,11 @@ ARRAYS = {
     "naive logsumexp": _vector(lambda r: jnp.log(jnp.sum(jnp.exp(r)))),
     "shifted logsumexp": _vector(lambda r: r.max() + jnp.log(jnp.sum(jnp.exp(r - r.max())))),
     "weighted logsumexp": _vector(lambda r: special.logsumexp(r, b=jnp.arange(3.0)), smooth=False),
-    "masked softmax": _vector(
-        lambda r: jax.nn.log_softmax(r, where=np.array([True, False, True]))[0], smooth=False
-    ),
+    "masked log_softmax": _vector(lambda r: jax.nn.log_softmax(r, where=jnp.arange(3) != 1)[0]),
+    "masked softmax": _vector(lambda r: jax.nn.softmax(r, where=jnp.arange(3) != 1) @ MATRIX[0]),
+    "masked logsumexp": _vector(lambda r: special.logsumexp(r, where=jnp.arange(3) != 1)),
+    "logsumexp of rows": _vector(lambda r: special.logsumexp(MATRIX * r, axis=1) @ MATRIX[0]),
+    "softmax of columns": _vector(lambda r: jax.nn.log_softmax(jnp.diag(r), axis=0)[0, 1]),
 }
 
 DENSITIES = {

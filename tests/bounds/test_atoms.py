@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from fgb.bounds import Interval
+from fgb.bounds import Interval, stirling_error
 from fgb.bounds.atoms import ATOMS, power
 from tests.bounds.segments import run
 
@@ -45,3 +45,11 @@ def test_polygamma_series_match_scipy():
     x = np.geomspace(1e-6, 1e12, 60)
     for order, curve in enumerate((ATOMS["digamma"].first, ATOMS["digamma"].second), 1):
         np.testing.assert_allclose(jax.jit(curve.at)(x), special.polygamma(order, x), rtol=1e-12)
+
+
+def test_stirling_error_is_what_gammaln_leaves_and_keeps_its_digits():
+    x = np.geomspace(1e-70, 20, 200)
+    stirling = (x - 0.5) * np.log(x) - x + np.log(2 * np.pi) / 2
+    np.testing.assert_allclose(stirling_error(x), special.gammaln(x) - stirling, 1e-14, 3e-14)
+    huge = np.geomspace(1e5, 1e70, 200)
+    np.testing.assert_allclose(stirling_error(huge), 1 / (12 * huge), 0, 1e-14)

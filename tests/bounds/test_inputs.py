@@ -50,7 +50,9 @@ def test_a_range_of_labels_may_index_the_scores():
         return hessian_range(loss, Interval(0, 3), Interval(z, z), direction)
 
     np.testing.assert_allclose(found(lambda y, z: special.logsumexp(z) - z[y]), 3 / 16)
-    assert tuple(found(lambda y, z: (z**2)[y])) == (-np.inf, np.inf)
+    np.testing.assert_allclose(found(lambda y, z: -jax.nn.log_softmax(z)[y]), 3 / 16)
+    np.testing.assert_allclose(found(lambda y, z: (z**2)[y]), (0, 2), atol=1e-12)
+    assert tuple(found(lambda y, z: jnp.take(z**2, y))) == (-np.inf, np.inf)
 
 
 def test_labels_may_be_pytrees_of_points_or_of_ranges():

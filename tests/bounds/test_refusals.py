@@ -135,12 +135,26 @@ def test_a_library_name_on_another_body_is_read_as_written():
     assert hessian_on(lambda z: hypot(z, 1.0), 1.0, 2.0) == (2, 2)
 
 
-def test_a_shift_that_does_not_cancel_voids_the_hessian():
-    def loss(y, z):
-        return jnp.log(jnp.sum(jnp.exp(z - lax.stop_gradient(z.max()))))
+def _shift_left_in(z):
+    return jnp.log(jnp.sum(jnp.exp(z - lax.stop_gradient(z.max()))))
 
-    z = np.array([0.0, 5.0])
-    assert tuple(hessian_range(loss, 0.0, Interval(z, z + 1), np.ones(2))) == NO_CLAIM
+
+def _shift_along_the_wrong_axis(z):
+    peaks = lax.stop_gradient(z.max(axis=1))
+    return (jnp.log(jnp.exp(z - peaks[None, :]).sum(axis=1)) + peaks)[0]
+
+
+def _shift_by_an_entry_that_is_masked_out(z):
+    peak = lax.stop_gradient(z.max())
+    return jnp.log(jnp.sum(jnp.exp(z - peak), where=np.eye(2, dtype=bool))) + peak
+
+
+@pytest.mark.parametrize(
+    "shifted", [_shift_left_in, _shift_along_the_wrong_axis, _shift_by_an_entry_that_is_masked_out]
+)
+def test_a_shift_that_does_not_cancel_or_does_not_protect_voids_the_hessian(shifted):
+    z = np.array([[0.0, 900.0], [3.0, 1.0]])
+    assert tuple(hessian_range(lambda y, z: shifted(z), 0.0, Interval(z, z + 1), z)) == NO_CLAIM
 
 
 @pytest.mark.parametrize(

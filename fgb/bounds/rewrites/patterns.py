@@ -23,8 +23,7 @@ def beside(node: Node, op: str, number: float) -> Node | None:
     return a if b.number == number and op in ("add", "mul") else None
 
 
-def logsumexp(x: Node, axes: tuple[int, ...] | None = None) -> Node:
-    axes = tuple(range(len(x.shape))) if axes is None else axes
+def logsumexp(x: Node, axes: tuple[int, ...]) -> Node:
     shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     return Node(
         "logsumexp", (x,), shape, x.dtype, lambda x: jax.nn.logsumexp(x, axes), {"axes": axes}
