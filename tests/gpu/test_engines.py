@@ -113,5 +113,5 @@ def test_a_host_model_predicts_the_same_on_a_device(monkeypatch, n_rounds):
 def test_a_tree_with_no_split_is_pruned_to_one_leaf():
     X, y = wavy(30)
     xla, _ = fit_both(fgb.FGBRegressor, X, y, n_rounds=2, max_depth=2, min_samples_leaf=16)
-    assert [(len(tree.leaf), len(steps)) for tree, steps in xla.model_.terms] == [(0, 1), (0, 1)]
+    assert [(len(tree.leaf), len(steps)) for tree, steps, *_ in xla.model_.terms] == [(0, 1)] * 2
     assert xla.predict(X) == pytest.approx(y.mean())

@@ -10,6 +10,7 @@ import numpy as np
 from fgb.arrays import Array
 from fgb.cpu.kernels import kernel
 from fgb.cpu.threads import leave, take_task, task_of
+from fgb.learners.trees.branches import bound_values, open_features, start_branch
 from fgb.learners.trees.histograms import build_histograms, divide_rows, subtract_histograms
 from fgb.learners.trees.rules import (
     TIE,
@@ -121,6 +122,7 @@ def _start_tree(
             total_chunk(targets, chunk, sample.chunk_totals[chunk])
     while take_task(phases[1], thread, ONE):
         _start_root(targets, rules, sample, nodes)
+        start_branch(features.limits, nodes, targets.seed)
     while take_task(phases[2], thread, threads):
         task = task_of(phases[2], thread)
         for chunk in range(task * n_chunks // threads, (task + 1) * n_chunks // threads):
@@ -167,7 +169,11 @@ def _score(
     features: Features, nodes: Nodes, leaf: int, tile: int, rules: Rules, scratch: Scratch
 ) -> None:
     for feature in range(features.tile_start[tile], features.tile_start[tile + 1]):
-        nodes.best_gains[feature, leaf] = best_gain(features, nodes, leaf, feature, rules, scratch)
+        nodes.best_gains[feature, leaf] = (
+            best_gain(features, nodes, leaf, feature, rules, scratch)
+            if nodes.is_open[leaf, feature]
+            else 0.0
+        )
 
 
 @kernel
@@ -263,7 +269,9 @@ def _cut(
         np.int64(tree.feature[split]),
         tree.gain[split],
     )
-    left = choose_cut(features, nodes, leaf, feature, TIE * best, rules, scratch, tree.moved[split])
+    left, sign = choose_cut(
+        features, nodes, leaf, feature, TIE * best, rules, scratch, tree.moved[split]
+    )
     node, new = nodes.leaves[leaf], nodes.leaves[split + 1]
     tree.gain[split] = gain_from_units(best, node.residual_unit, node.weight_unit)
 
@@ -273,6 +281,8 @@ def _cut(
     if not is_heavier(unpack(left, rules), unpack(node.sums, rules)):
         node.slot, new.slot = new.slot, node.slot
     node.sums, new.sums = left, node.sums - left
+    bound_values(node, new, sign, rules)
+    open_features(features.limits, nodes, leaf, split + 1, feature)
 
 
 @kernel

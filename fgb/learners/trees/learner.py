@@ -1,6 +1,6 @@
 """Histogram trees behind the learner protocol."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +9,15 @@ from fgb.arrays import Array, Floats
 from fgb.data import Table
 from fgb.learners.protocol import Partition, Prepared
 from fgb.learners.trees.binning import find_bins
+from fgb.learners.trees.limits import (
+    Interactions,
+    Limits,
+    Monotone,
+    as_plain,
+    read_groups,
+    read_signs,
+)
+from fgb.learners.trees.monotone import Order
 from fgb.learners.trees.numba_engine import NumbaEngine
 from fgb.learners.trees.sketch import sketch
 from fgb.learners.trees.xla import binning as xla_binning
@@ -32,13 +41,20 @@ class Trees:
             the same at any scale of the loss, the target and the weights. `None` is 3, or 0 with
             `direction="gradient"`.
         max_bins: The most bins for a numeric feature, at most 255.
-        split_rows: How many rows choose each tree's splits. If there are more, a new sample is
-            drawn for each tree, favouring large residuals. Leaf values and proofs use all rows.
-            "auto" samples above 675,000 rows; `None` never does, and nor does the "xla" engine.
+        split_rows: For speed, the most rows that a tree's search reads. If there are more, a
+            sample that favours large residuals stands in for them. "auto" samples above 675,000
+            rows; `None` never does, and nor does the "xla" engine.
         engine: "numba" grows trees on the CPU, and "xla" on any JAX device. "auto" is "xla" if
             the fit runs on a GPU.
         leaves: With vector scores, "vector" gives each leaf a value for every output, and "scalar"
             grows a tree for one output a round, in turn.
+        subsample: Against overfitting, the share of rows whose residuals choose a tree's splits,
+            drawn anew for each tree. Leaf values and proofs always use all rows.
+        colsample: The share of columns that a split may choose from, drawn anew for each node.
+        monotone: The columns in which the raw score must never fall (1) or never rise (-1), as in
+            `{"age": 1}`; or one sign for each column, with 0 for a free one.
+        interactions: Groups of columns, as in `[["a", "b"], ["c"]]`. Only columns that share a
+            group appear on one branch. A column that is in no group acts alone.
     """
 
     max_depth: int = 6
@@ -48,6 +64,14 @@ class Trees:
     split_rows: int | str | None = "auto"
     engine: str = "auto"
     leaves: str = "auto"
+    subsample: float = 1.0
+    colsample: float = 1.0
+    monotone: Monotone | None = field(default=None, hash=False)
+    interactions: Interactions | None = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "monotone", as_plain(self.monotone, depth=1))
+        object.__setattr__(self, "interactions", as_plain(self.interactions, depth=2))
 
     @property
     def traceable(self) -> bool:
@@ -58,18 +82,24 @@ class Trees:
         n_rows, categorical = len(table.values), np.array(table.n_categories) > 0
         depth, l2 = int(self.max_depth), self._l2
         min_rows = int(self.min_samples_leaf or min(max(n_rows // 20, 1), 10))
+        signs, groups = read_signs(self.monotone, table), read_groups(self.interactions, table)
+        limits = Limits(signs, groups, float(self.subsample), float(self.colsample))
         if self.traceable:
             table = table._replace(values=jnp.asarray(table.values))
             bins = xla_binning.find_bins(table, sample_weight, int(self.max_bins))
             codes = bins(table.values)
             return Prepared(
-                bins, XlaEngine.of(codes, bins.n_codes, categorical, depth, min_rows, l2)
+                bins,
+                XlaEngine.of(
+                    codes, bins.n_codes, categorical, limits, depth=depth, min_rows=min_rows, l2=l2
+                ),
             )
         bins = find_bins(table, sample_weight, self.max_bins, threads)
         engine = NumbaEngine(
             bins(table.values, threads),
             bins.n_codes,
             categorical,
+            limits,
             depth=depth,
             min_rows=min_rows,
             l2=l2,
@@ -81,12 +111,15 @@ class Trees:
     def fit(
         self, features: NumbaEngine | XlaEngine, residual: Array, weight: Array, seed: Array
     ) -> Partition:
-        outputs = None
+        outputs, signs = None, () if features.limits is None else features.limits.signs
         if residual.ndim == 2:
-            residual, weight, outputs = sketch(residual, weight, seed, self.leaves)
+            residual, weight, outputs = sketch(
+                residual, weight, seed, self.leaves, keeps_signs=len(signs) > 0
+            )
         tree, leaf = features.grow(residual, weight, 2 * seed)  # An engine draws with two seeds.
         n_leaves = len(tree.leaf) + 1 if isinstance(tree, Tree) else features.n_leaves
-        return Partition(tree, leaf, n_leaves, self._l2, outputs)
+        project = Order.of(tree, signs).project if len(signs) else None
+        return Partition(tree, leaf, n_leaves, self._l2, outputs, project)
 
     def count_bytes(self, n_rows: int, n_features: int) -> int:
         """Roughly what the "xla" engine needs: the codes twice, and a level's histograms thrice."""
@@ -113,6 +146,10 @@ class Trees:
             require_integer("min_samples_leaf", self.min_samples_leaf, 1)
         if self.split_rows not in ("auto", None):
             require_integer("split_rows", self.split_rows, 1)
+        for name, share in ("subsample", self.subsample), ("colsample", self.colsample):
+            require_number(name, share)
+            if share > 1:
+                raise ValueError(f"`{name}` is a share, so it must be at most 1, not {share!r}.")
         if self.leaves not in ("auto", "vector", "scalar"):
             raise ValueError(f'`leaves` must be "auto", "vector" or "scalar", not {self.leaves!r}.')
         if self.engine not in ("auto", "numba", "xla"):

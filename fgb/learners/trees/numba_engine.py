@@ -7,8 +7,9 @@ import numpy as np
 from fgb.arrays import Array, read_only
 from fgb.cpu.threads import together
 from fgb.learners.trees.growing import count_phases, count_tasks, grow
+from fgb.learners.trees.limits import Limits
 from fgb.learners.trees.rules import Rules
-from fgb.learners.trees.sampling import fill_words
+from fgb.learners.trees.sampling import fill_words, thin
 from fgb.learners.trees.workspace import (
     Features,
     Targets,
@@ -30,6 +31,7 @@ class NumbaEngine:
         codes: Array,
         n_codes: Array,
         categorical: Array,
+        limits: Limits,
         *,
         depth: int,
         min_rows: int,
@@ -40,29 +42,37 @@ class NumbaEngine:
         n_features, n_rows = codes.shape
         self._threads = max(min(threads, codes.size // _CELLS_PER_THREAD), 1)
         self._depth = depth
-        self._features = Features(codes, n_codes, categorical, _tiles(n_features, self._threads))
+        self.limits = limits
+        tiles = _tiles(n_features, self._threads)
+        self._features = Features(codes, n_codes, categorical, tiles, limits)
         self._sample = allocate_sample(self._features, sample_size if sample_size < n_rows else 0)
         if not self._sample.expected_size:
             fill_words(self._features, self._sample.origin, self._sample.words, 0)
         capacity = len(self._sample.packed)
         self.n_leaves = min(2**depth, max(capacity // min_rows, 1))
         self._rules = Rules.for_rows(capacity, min_rows, l2)
-        self._nodes = allocate_nodes(n_features, capacity, depth, self.n_leaves, self._threads)
+        self._nodes = allocate_nodes(self._features, capacity, depth, self.n_leaves, self._threads)
         self._scratch = allocate_scratch(self._threads)
         self._routes = allocate_routes(self.n_leaves - 1)
+        self._thinned = np.empty((2, n_rows if limits.subsample < 1 else 0))
         self._in_use = threading.Lock()
 
     def grow(self, residual: Array, weight: Array, seed: Array) -> tuple[Tree, Array]:
         """A tree for these targets, and the leaf of each training row."""
         leaf = np.empty(len(residual), np.uint16)
+        targets = Targets(read_only(residual), read_only(weight), int(seed))
         with self._in_use:
+            if self.limits.subsample < 1:
+                thin(targets, self.limits.subsample, self._thinned)
+                residual, weight = read_only(self._thinned)
+                targets = Targets(residual, weight, targets.seed)
             together(
                 grow,
                 self._threads,
                 count_phases(self._depth),
                 count_tasks(len(self._sample.words), self._threads),
                 self._features,
-                Targets(read_only(residual), read_only(weight), int(seed)),
+                targets,
                 self._rules,
                 self._depth,
                 self._sample,

@@ -9,7 +9,7 @@ On the CPU they are packed, with a count of one, into a single int64 that one ad
 
 from typing import NamedTuple, Self
 
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
 from fgb.arrays import Array
 
@@ -40,6 +40,13 @@ class Sums(NamedTuple):
     count: Array
 
 
+class Bounds(NamedTuple):
+    """Where monotone constraints confine a node's value, in units."""
+
+    low: Array
+    high: Array
+
+
 @register_jitable
 def units(total_residual: Array, total_weight: Array, rules: Rules) -> tuple[Array, Array]:
     """The units in which sums of at most these sizes fill three quarters of their fields."""
@@ -63,6 +70,29 @@ def random_bits(row: Array, seed: Array) -> Array:
     bits = ((bits ^ (bits >> 16)) * 0x21F0AAAD) & 0xFFFFFFFF
     bits = ((bits ^ (bits >> 15)) * 0x735A2D97) & 0xFFFFFFFF
     return bits ^ (bits >> 15)
+
+
+@register_jitable
+def lot(index: Array, seed: Array) -> Array:
+    """A uniform number in (0, 1)."""
+    return (random_bits(index, seed) + 0.5) * 2.0**-32
+
+
+@register_jitable
+def is_in_subsample(row: Array, seed: Array, share: float) -> Array:
+    return lot(~row, seed + 1) < share  # Rounding and `split_rows` take the other lots.
+
+
+@register_jitable
+def child_key(key: Array, side: int) -> Array:
+    """The seed of a node's lots. It follows the path, so the numbering of nodes has no say."""
+    return random_bits(~side, key)
+
+
+@register_jitable
+def is_offered(own_lot: Array, lowest_lot: Array, share: float) -> Array:
+    """Whether a node may try a feature. It always has the one with the lowest lot."""
+    return (own_lot < share) | (own_lot == lowest_lot)
 
 
 @register_jitable
@@ -99,8 +129,57 @@ def gain(left: Sums, node: Sums, penalty: Array, rules: Rules) -> Array:
     r_right, w_right = 1.0 * (node.residual - left.residual), node.weight - left.weight + penalty
     r_node, w_node = 1.0 * node.residual, node.weight + penalty
     children = (r_left * r_left * w_right + r_right * r_right * w_left) / (w_left * w_right)
-    allowed = (left.count >= rules.min_rows) & (node.count - left.count >= rules.min_rows)
-    return (children - r_node * r_node / w_node) * allowed
+    return (children - r_node * r_node / w_node) * _leaves_enough(left, node, rules)
+
+
+@register_jitable
+def _leaves_enough(left: Sums, node: Sums, rules: Rules) -> Array:
+    return (left.count >= rules.min_rows) & (node.count - left.count >= rules.min_rows)
+
+
+@register_jitable
+def rest(node: Sums, left: Sums) -> Sums:
+    return Sums(node.residual - left.residual, node.weight - left.weight, node.count - left.count)
+
+
+@register_jitable
+def ordering(sign: Array, keeps_values: Array) -> Array:
+    """The sign that a cut must respect: none if it only sets the missing values apart."""
+    return sign * keeps_values
+
+
+@register_jitable
+def bounded_gain(
+    left: Sums, node: Sums, penalty: Array, bounds: Bounds, sign: Array, rules: Rules
+) -> Array:
+    """`gain` for values within `bounds`; 0 if from left to right they go against `sign`."""
+    v_left, fall_left = _bounded_fit(left, penalty, bounds)
+    v_right, fall_right = _bounded_fit(rest(node, left), penalty, bounds)
+    allowed = _leaves_enough(left, node, rules) & (sign * (v_right - v_left) >= 0)
+    return (fall_left + fall_right - _bounded_fit(node, penalty, bounds)[1]) * allowed
+
+
+@register_jitable
+def meeting_point(left: Sums, right: Sums, penalty: Array, bounds: Bounds) -> Array:
+    """The bound between the children of a split that must respect a sign."""
+    return (_bounded_fit(left, penalty, bounds)[0] + _bounded_fit(right, penalty, bounds)[0]) / 2
+
+
+@register_jitable
+def _bounded_fit(sums: Sums, penalty: Array, bounds: Bounds) -> tuple[Array, Array]:
+    """The best value within `bounds`, and the fall in penalised squared error that it brings."""
+    weight = sums.weight + penalty
+    value = _clip(sums.residual / weight, bounds.low, bounds.high)
+    return value, value * (2 * sums.residual - value * weight)
+
+
+def _clip(value: Array, low: Array, high: Array) -> Array:
+    return value.clip(low, high)
+
+
+@overload(_clip)
+def _clip_number(value, low, high):  # type: ignore[no-untyped-def]
+    return lambda value, low, high: min(max(value, low), high)
 
 
 @register_jitable

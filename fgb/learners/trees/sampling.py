@@ -8,10 +8,18 @@ import numpy as np
 
 from fgb.arrays import Array
 from fgb.cpu.kernels import atomic_add, kernel
-from fgb.learners.trees.rules import Rules, dither, is_finer, pack, random_bits, units
+from fgb.learners.trees.rules import Rules, dither, is_finer, is_in_subsample, lot, pack, units
 from fgb.learners.trees.workspace import CHUNK, Features, Nodes, Sample, Targets
 
 _WEIGHT_SHARE = 0.2  # of the sample is drawn for weight, the rest for the size of the residual
+
+
+@kernel
+def thin(targets: Targets, share: float, out: Array) -> None:
+    """Copy the residuals and the weights to `out`, with zeros for rows outside the subsample."""
+    for row in range(len(targets.residual)):
+        is_kept = is_in_subsample(row, targets.seed, share)
+        out[0, row], out[1, row] = targets.residual[row] * is_kept, targets.weight[row] * is_kept
 
 
 @kernel
@@ -108,8 +116,7 @@ def draw_chunk(
     residual, weight = targets.residual[start:stop], targets.weight[start:stop]
     rates = _rates(sample, nodes.progress[0])
     for k in range(len(residual)):
-        uniform = (random_bits(start + k, targets.seed + 1) + 0.5) * 2.0**-32
-        drawn[k] = uniform < _chance(residual[k], weight[k], rates)
+        drawn[k] = lot(start + k, targets.seed + 1) < _chance(residual[k], weight[k], rates)
     count = np.uint64(0)
     for k in range(len(residual)):
         is_drawn = drawn[k]

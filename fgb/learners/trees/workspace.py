@@ -6,6 +6,7 @@ import numpy as np
 
 from fgb.arrays import Array
 from fgb.cpu.kernels import inlined
+from fgb.learners.trees.limits import Limits
 from fgb.model.bins import N_CODES
 from fgb.model.trees import BLOCK, Routes, Tree
 
@@ -19,6 +20,9 @@ LEAF = np.dtype(
         ("weight_unit", np.float64),
         ("penalty", np.float64),
         ("slot", np.int64),  # of its histograms
+        ("key", np.int64),  # seeds its draw of features
+        ("low", np.float64),  # Its value must lie between here
+        ("high", np.float64),  # and here.
     ]
 )
 PROGRESS = np.dtype(
@@ -38,6 +42,7 @@ class Features(NamedTuple):
     n_codes: Array  # (features,)
     categorical: Array  # bool (features,)
     tile_start: Array  # (tiles + 1,) the first feature of each tile
+    limits: Limits
 
 
 class Targets(NamedTuple):
@@ -67,6 +72,8 @@ class Nodes(NamedTuple):
     bounds: Array  # (shards, leaves, 2) a leaf's stretch of `order`
     histograms: Array  # int64 (slots, features, STRIDE), cumulative over codes
     best_gains: Array  # (features, leaves)
+    in_group: Array  # bool (leaves, groups): whether the group holds every feature on the branch
+    is_open: Array  # bool (leaves, features): what the leaf may be split on
 
 
 class Scratch(NamedTuple):
@@ -96,7 +103,10 @@ def allocate_sample(features: Features, expected_size: int) -> Sample:
     )
 
 
-def allocate_nodes(n_features: int, capacity: int, depth: int, n_leaves: int, shards: int) -> Nodes:
+def allocate_nodes(
+    features: Features, capacity: int, depth: int, n_leaves: int, shards: int
+) -> Nodes:
+    n_groups, n_features = features.limits.groups.shape
     n_slots = min(2 ** (depth - 1), n_leaves)  # The last level needs no histograms.
     return Nodes(
         progress=np.zeros(1, PROGRESS),
@@ -105,6 +115,8 @@ def allocate_nodes(n_features: int, capacity: int, depth: int, n_leaves: int, sh
         bounds=np.zeros((shards, n_leaves, 2), np.int64),
         histograms=np.empty((n_slots, n_features, STRIDE), np.int64),
         best_gains=np.zeros((n_features, n_leaves)),
+        in_group=np.empty((n_leaves, n_groups), bool),
+        is_open=np.empty((n_leaves, n_features), bool),
     )
 
 

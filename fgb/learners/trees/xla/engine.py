@@ -10,7 +10,9 @@ import numpy as np
 from jax import lax
 
 from fgb.arrays import Array
+from fgb.learners.trees.limits import Limits
 from fgb.learners.trees.rules import (
+    Bounds,
     Rules,
     can_split,
     dither,
@@ -18,14 +20,18 @@ from fgb.learners.trees.rules import (
     is_coarse,
     is_finer,
     is_heavier,
+    is_in_subsample,
+    meeting_point,
     penalty_in_units,
+    rest,
     rounding_gain,
     units,
 )
 from fgb.learners.trees.xla.accelerated import fastest_histograms
+from fgb.learners.trees.xla.branches import Branches
 from fgb.learners.trees.xla.histograms import Histograms, Wanted
 from fgb.learners.trees.xla.levels import FullTree, Level
-from fgb.learners.trees.xla.splitting import Categories, choose_cuts, totals
+from fgb.learners.trees.xla.splitting import Categories, Scoring, choose_cuts, totals
 from fgb.rows.fixed_point import tally
 
 # Up to here the fields are as narrow as the Numba engine's, and the two grow the same trees.
@@ -52,6 +58,16 @@ class _Nodes(NamedTuple):
     pairs: Array  # (rows,) each in the units of its node
     units: Array  # (2, nodes) of residuals and of weights; (2, 1) if they are the root's
     histograms: Array
+    branches: Branches | None  # `None` without limits
+
+
+class _Splits(NamedTuple):
+    """What becomes of one level's nodes."""
+
+    level: Level
+    smaller: Wanted
+    coarse: Array  # bool (nodes,)
+    branches: Branches | None  # of the next level
 
 
 @jax.tree_util.register_dataclass
@@ -61,19 +77,29 @@ class XlaEngine:
 
     histograms: Histograms
     categories: Categories
+    limits: Limits | None
     depth: int = field(metadata={"static": True})
     rules: Rules = field(metadata={"static": True})
 
     @classmethod
     def of(
-        cls, codes: Array, n_codes: Array, categorical: Array, depth: int, min_rows: int, l2: float
+        cls,
+        codes: Array,
+        n_codes: Array,
+        categorical: Array,
+        limits: Limits,
+        *,
+        depth: int,
+        min_rows: int,
+        l2: float,
     ) -> Self:
         n_rows = codes.shape[1]
         rules = Rules.for_rows(n_rows, min_rows, l2)
         if n_rows > MOST_NARROW_ROWS:
             rules = rules._replace(count_bits=31, weight_bits=31, residual_bits=31)
         categories = Categories(np.flatnonzero(categorical), np.where(categorical, n_codes, 0))
-        return cls(fastest_histograms(codes, depth), categories, depth, rules)
+        own_limits = None if limits.are_idle else jax.tree.map(jnp.asarray, limits)
+        return cls(fastest_histograms(codes, depth), categories, own_limits, depth, rules)
 
     @property
     def n_leaves(self) -> int:
@@ -87,11 +113,16 @@ class XlaEngine:
         """
         # The shared rules mix integers, floats and truth values, whatever the user's settings.
         with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+            branches = None
+            if self.limits is not None:
+                is_kept = is_in_subsample(jnp.arange(len(weight)), seed, self.limits.subsample)
+                residual, weight = residual * is_kept, weight * is_kept
+                branches = Branches.of_root(self.limits, seed)
             total_residual, total_weight = jnp.stack([jnp.abs(residual), weight]).sum(axis=1)
             targets = _Targets(residual, weight, seed, total_weight / len(weight))
             root_units = jnp.array(units(total_residual, total_weight, self.rules))
             pairs = targets.rounded(*root_units)
-            root = _Nodes(pairs, root_units[:, None], self.histograms.of_root(pairs))
+            root = _Nodes(pairs, root_units[:, None], self.histograms.of_root(pairs), branches)
             splits, leaf, coarse = self._grow_in_root_units(targets, root)
             splits, leaf = lax.cond(
                 coarse.any(), lambda: self._grow_refining(targets, root), lambda: (splits, leaf)
@@ -102,11 +133,11 @@ class XlaEngine:
         """The splits, each row's leaf, and which nodes were coarse."""
         node, levels = jnp.zeros(len(nodes.pairs), np.uint16), []
         for depth in range(1, self.depth + 1):
-            level, smaller, coarse = self._split(targets, nodes)
+            level, smaller, coarse, branches = self._split(targets, nodes)
             levels.append((level, coarse))
             if depth < self.depth:
                 node, histograms = self._children(nodes, node, level, smaller)
-                nodes = nodes._replace(histograms=histograms)
+                nodes = nodes._replace(histograms=histograms, branches=branches)
         splits, coarse = jax.tree.map(lambda *parts: jnp.concatenate(parts), *levels)
         return splits, level.descend(self.histograms.codes, node), coarse[1:]
 
@@ -116,39 +147,55 @@ class XlaEngine:
 
         def add_level(depth: Array, so_far: tuple[Level, Array, _Nodes]) -> Any:
             (splits, node, nodes), n_nodes = so_far, 1 << depth
-            level, smaller, coarse = self._split(targets, nodes)
+            first_try = self._split(targets, nodes)
 
-            def refined() -> tuple[_Nodes, Level, Wanted]:
-                finer = self._round_again(targets, nodes, node, coarse)
-                return finer, *self._split(targets, finer)[:2]
+            def refined() -> tuple[_Nodes, _Splits]:
+                finer = self._round_again(targets, nodes, node, first_try.coarse)
+                return finer, self._split(targets, finer)
 
-            nodes, level, smaller = lax.cond(coarse.any(), refined, lambda: (nodes, level, smaller))
+            nodes, (level, smaller, _, branches) = lax.cond(
+                first_try.coarse.any(), refined, lambda: (nodes, first_try)
+            )
             node, histograms = self._children(nodes, node, level, smaller)
             # Bring the children that moved back from beyond the padding.
             node = jnp.where(node < width, node, node - (width - n_nodes).astype(node.dtype))
             child = jnp.arange(width) + (jnp.arange(width) >= n_nodes) * (width - n_nodes)
-            nodes = _Nodes(nodes.pairs, nodes.units[:, child % width], histograms[:, child])
+            branches = jax.tree.map(lambda column: column[child], branches)
+            nodes = _Nodes(
+                nodes.pairs, nodes.units[:, child % width], histograms[:, child], branches
+            )
             put = partial(lax.dynamic_update_slice_in_dim, start_index=n_nodes - 1, axis=0)
             return jax.tree.map(put, splits, level), node, nodes
 
         padded = jnp.pad(root.histograms, [(0, 0), (0, width - 1), (0, 0), (0, 0)])
-        nodes = _Nodes(root.pairs, jnp.tile(root.units, width), padded)
+        branches = jax.tree.map(lambda column: column.repeat(width, axis=0), root.branches)
+        nodes = _Nodes(root.pairs, jnp.tile(root.units, width), padded, branches)
         first = Level.idle(self.n_leaves - 1), jnp.zeros(len(root.pairs), np.uint16), nodes
         return lax.fori_loop(0, self.depth, add_level, first)[:2]
 
-    def _split(self, targets: _Targets, nodes: _Nodes) -> tuple[Level, Wanted, Array]:
-        """The level's splits, the smaller child of each, and which nodes are coarse."""
+    def _split(self, targets: _Targets, nodes: _Nodes) -> _Splits:
         penalty = penalty_in_units(targets.mean_weight, nodes.units[1], self.rules)
-        cuts = choose_cuts(nodes.histograms, penalty, self.categories, self.rules)
+        scoring, limits, branches = Scoring(self.rules, penalty), self.limits, nodes.branches
+        if limits is not None and branches is not None:
+            unit = nodes.units[0] / nodes.units[1]
+            bounds = Bounds(branches.low / unit, branches.high / unit)
+            signs = limits.signs if len(limits.signs) else None
+            is_open = branches.open_features(limits.colsample)
+            scoring = Scoring(self.rules, penalty, is_open, signs, bounds)
+        cuts = choose_cuts(nodes.histograms, self.categories, scoring)
         sums = totals(nodes.histograms)
         splits = cuts.gain > rounding_gain(sums, penalty)
         moved = jnp.packbits(cuts.moves & splits[:, None], axis=1, bitorder="little")
         side = is_heavier(cuts.left, sums) | ~splits
         size = jnp.minimum(cuts.left.count, sums.count - cuts.left.count) * splits
-        return (
+        if limits is not None and branches is not None:
+            middle = unit * meeting_point(cuts.left, rest(sums, cuts.left), penalty, bounds)
+            branches = branches.children(limits.groups, splits, cuts.feature, cuts.sign, middle)
+        return _Splits(
             Level(cuts.feature, moved, gain_from_units(cuts.gain, *nodes.units)),
             Wanted(side.astype(np.int32), size.astype(np.int32)),
             can_split(sums, self.rules) & is_coarse(sums, cuts.gain, penalty),
+            branches,
         )
 
     def _children(
@@ -175,4 +222,5 @@ class XlaEngine:
         _, rebuilt = self.histograms.of_children(
             pairs, node, Level.idle(len(again)), wanted, len(node)
         )
-        return _Nodes(pairs, node_units, jnp.where(again[:, None, None], rebuilt, nodes.histograms))
+        histograms = jnp.where(again[:, None, None], rebuilt, nodes.histograms)
+        return _Nodes(pairs, node_units, histograms, nodes.branches)

@@ -7,13 +7,47 @@ import numpy as np
 from jax import lax
 
 from fgb.arrays import Array
-from fgb.learners.trees.rules import TIE, Rules, Sums, category_key, gain, is_heavier, is_rare
+from fgb.learners.trees.rules import (
+    TIE,
+    Bounds,
+    Rules,
+    Sums,
+    bounded_gain,
+    category_key,
+    gain,
+    is_heavier,
+    is_rare,
+    ordering,
+)
 from fgb.model.bins import MISSING, N_CODES
 
 
 class Categories(NamedTuple):
     features: Array  # those that are categorical; there may be none
     n_codes: Array  # (all features,); 0 for a numeric feature
+
+
+class Scoring(NamedTuple):
+    """What a level's cuts are judged by. Constraints that do not apply are `None`."""
+
+    rules: Rules
+    penalty: Array  # (nodes,)
+    is_open: Array | None = None  # bool (nodes, features)
+    signs: Array | None = None  # (features,)
+    bounds: Bounds | None = None  # each (nodes,)
+
+    def of_cuts(self, cumulative: Array, features: Array) -> tuple[Array, Array]:
+        """The gains (nodes, cuts, features) with missing values on the left, and on the right."""
+        node, penalty = as_sums(cumulative[:, :, -1:, :1]), self.penalty[:, None, None]
+
+        def score(left: Array) -> Array:
+            if self.signs is None or self.bounds is None:
+                return gain(as_sums(left), node, penalty, self.rules)
+            bounds = Bounds(*(bound[:, None, None] for bound in self.bounds))
+            sign = ordering(self.signs[features], jnp.arange(N_CODES)[:, None] > 0)
+            return bounded_gain(as_sums(left), node, penalty, bounds, sign, self.rules)
+
+        return score(cumulative), score(cumulative - cumulative[:, :, MISSING, None])
 
 
 class Cuts(NamedTuple):
@@ -23,6 +57,7 @@ class Cuts(NamedTuple):
     feature: Array
     moves: Array  # bool (nodes, N_CODES)
     left: Sums  # of the rows that stay
+    sign: Array  # that the children must respect
 
 
 def as_sums(histograms: Array) -> Sums:
@@ -35,21 +70,24 @@ def totals(histograms: Array) -> Sums:
     return as_sums(histograms[:, :, -1, 0])
 
 
-def _best_gains(histograms: Array, penalty: Array, categories: Categories, rules: Rules) -> Array:
+def _best_gains(histograms: Array, categories: Categories, scoring: Scoring) -> Array:
     """The gain (nodes, features) of the best cut on each feature, or zero."""
 
-    def best(cumulative: Array) -> Array:
-        return jnp.maximum(*_score_cuts(cumulative, penalty, rules)).max(axis=1)
+    def best(cumulative: Array, features: Array) -> Array:
+        return jnp.maximum(*scoring.of_cuts(cumulative, features)).max(axis=1)
 
-    if not len(categories.features):
-        return best(histograms)
-    ranked, _ = _rank_categories(histograms[..., categories.features], penalty, rules)
-    return best(histograms).at[:, categories.features].set(best(ranked))
+    # Histograms may be padded with features that gain nothing, whatever is looked up for them.
+    features = np.arange(histograms.shape[3]).clip(max=len(categories.n_codes) - 1)
+    gains = best(histograms, features)
+    if len(categories.features):
+        ranked, _ = _rank_categories(histograms[..., categories.features], scoring)
+        gains = gains.at[:, categories.features].set(best(ranked, categories.features))
+    return gains if scoring.is_open is None else gains * scoring.is_open[:, features]
 
 
-def choose_cuts(histograms: Array, penalty: Array, categories: Categories, rules: Rules) -> Cuts:
+def choose_cuts(histograms: Array, categories: Categories, scoring: Scoring) -> Cuts:
     """Take each node's first cut that ties with its best one."""
-    gains = lax.optimization_barrier(_best_gains(histograms, penalty, categories, rules))
+    gains = lax.optimization_barrier(_best_gains(histograms, categories, scoring))
     best = gains.max(axis=1)
     feature = _first_tie(gains, best)
     nodes, codes = jnp.arange(len(feature)), jnp.arange(N_CODES)[None]
@@ -57,12 +95,12 @@ def choose_cuts(histograms: Array, penalty: Array, categories: Categories, rules
     rank, is_used = codes, True
     if len(categories.features):
         n_codes = categories.n_codes[feature][:, None]
-        ranked, own_rank = _rank_categories(cumulative, penalty, rules)
+        ranked, own_rank = _rank_categories(cumulative, scoring)
         cumulative = jnp.where(n_codes[..., None] > 0, ranked, cumulative)
         rank = jnp.where(n_codes > 0, own_rank[..., 0], codes)
         is_used = (n_codes == 0) | (codes < n_codes)
 
-    by_cut = jnp.concatenate(_score_cuts(cumulative, penalty, rules), axis=1)[..., 0]
+    by_cut = jnp.concatenate(scoring.of_cuts(cumulative, feature[:, None, None]), axis=1)[..., 0]
     first = _first_tie(by_cut, best)
     missing_moves, cut = first >= N_CODES, first & (N_CODES - 1)
     missing = cumulative[:, :, MISSING, 0]
@@ -71,27 +109,19 @@ def choose_cuts(histograms: Array, penalty: Array, categories: Categories, rules
         as_sums(missing).count > 0, missing_moves, ~is_heavier(left, totals(cumulative))
     )
     moves = jnp.where(rank == MISSING, missing_moves[:, None], rank > cut[:, None])
-    return Cuts(best, feature, moves & is_used, left)
+    sign = 0 if scoring.signs is None else ordering(scoring.signs[feature], cut > 0)
+    return Cuts(best, feature, moves & is_used, left, sign)
 
 
 def _first_tie(gains: Array, best: Array) -> Array:
     return lax.argmax(jnp.minimum(gains, TIE * best[:, None]), 1, np.int32)
 
 
-def _score_cuts(cumulative: Array, penalty: Array, rules: Rules) -> tuple[Array, Array]:
-    """The gains (nodes, cuts, features) with missing values on the left, and on the right."""
-    node, penalty = as_sums(cumulative[:, :, -1:, :1]), penalty[:, None, None]
-    return (
-        gain(as_sums(cumulative), node, penalty, rules),
-        gain(as_sums(cumulative - cumulative[:, :, MISSING, None]), node, penalty, rules),
-    )
-
-
-def _rank_categories(cumulative: Array, penalty: Array, rules: Rules) -> tuple[Array, Array]:
+def _rank_categories(cumulative: Array, scoring: Scoring) -> tuple[Array, Array]:
     """Histograms with the categories ordered by key, and their ranks; rare ones are as missing."""
-    categories = jnp.diff(cumulative, axis=2)
-    rare = is_rare(as_sums(categories), rules)
-    keys = jnp.where(rare, jnp.inf, category_key(as_sums(categories), penalty[:, None, None]))
+    categories, penalty = jnp.diff(cumulative, axis=2), scoring.penalty[:, None, None]
+    rare = is_rare(as_sums(categories), scoring.rules)
+    keys = jnp.where(rare, jnp.inf, category_key(as_sums(categories), penalty))
     order = jnp.argsort(keys, axis=1, stable=True, dtype=np.int32)
     common = jnp.take_along_axis(jnp.where(rare, 0, categories), order[None], axis=2, mode="clip")
     missing = cumulative[:, :, -1:] - common.sum(2, np.int32, keepdims=True)

@@ -1,0 +1,75 @@
+"""What a leaf of the Numba engine inherits from the splits above it: features and bounds."""
+
+import numpy as np
+
+from fgb.arrays import Array
+from fgb.cpu.kernels import kernel
+from fgb.learners.trees.limits import Limits
+from fgb.learners.trees.rules import (
+    Bounds,
+    Rules,
+    child_key,
+    is_offered,
+    lot,
+    meeting_point,
+    unpack,
+)
+from fgb.learners.trees.workspace import Nodes
+
+
+@kernel
+def start_branch(limits: Limits, nodes: Nodes, seed: int) -> None:
+    root = nodes.leaves[0]
+    root.key, root.low, root.high = child_key(seed, 0), -np.inf, np.inf
+    nodes.in_group[0] = nodes.is_open[0] = True
+    _draw_features(limits, root.key, nodes.is_open[0])
+
+
+@kernel
+def open_features(limits: Limits, nodes: Nodes, leaf: int, new: int, feature: int) -> None:
+    """Choose what `leaf` and `new` may be split on, now that `feature` has parted them."""
+    is_open = nodes.is_open[leaf]
+    is_open[:] = False
+    is_open[feature] = True
+    for group, members in enumerate(limits.groups):
+        nodes.in_group[leaf, group] &= members[feature]
+        nodes.in_group[new, group] = nodes.in_group[leaf, group]
+        if nodes.in_group[leaf, group]:
+            for other in range(len(is_open)):
+                is_open[other] |= members[other]
+    for other in range(len(is_open)):
+        nodes.is_open[new, other] = is_open[other]
+    key = nodes.leaves[leaf].key
+    for side, child in enumerate((leaf, new)):
+        nodes.leaves[child].key = child_key(key, side)
+        _draw_features(limits, nodes.leaves[child].key, nodes.is_open[child])
+
+
+@kernel
+def _draw_features(limits: Limits, key: int, is_open: Array) -> None:
+    if limits.colsample < 1:
+        lowest = 1.0
+        for feature in range(len(is_open)):
+            lowest = min(lowest, lot(feature, key) if is_open[feature] else 1.0)
+        for feature in range(len(is_open)):
+            is_open[feature] &= is_offered(lot(feature, key), lowest, limits.colsample)
+
+
+@kernel
+def bounds_of(node: Array) -> Bounds:
+    unit = node.residual_unit / node.weight_unit
+    return Bounds(node.low / unit, node.high / unit)
+
+
+@kernel
+def bound_values(stay: Array, new: Array, sign: int, rules: Rules) -> None:
+    """Share out the parent's bounds, which `stay` still holds."""
+    new.low, new.high = stay.low, stay.high
+    if sign:
+        unit = stay.residual_unit / stay.weight_unit
+        children = unpack(stay.sums, rules), unpack(new.sums, rules)
+        middle = unit * meeting_point(*children, stay.penalty, bounds_of(stay))
+        if sign > 0:
+            stay.high = new.low = middle
+        else:
+            stay.low = new.high = middle
