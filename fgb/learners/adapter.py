@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from fgb.arrays import Array, Floats
+from fgb.arrays import Array, Floats, read_only
 from fgb.data import Table
 from fgb.learners.basis import find_basis
 from fgb.learners.protocol import Fitted, Learner, Prepared
@@ -48,7 +48,8 @@ class Filled:
         return self.basis.quantiles
 
     def __call__(self, values: Array) -> Floats:
-        return self.basis(values).to_array(len(self.basis.mean))[:, 1:].copy()
+        # With `copy_X=False` and the like, a regressor would spoil it for the next.
+        return read_only(self.basis(values).to_array(len(self.basis.mean))[:, 1:].copy())
 
 
 class Regressions(NamedTuple):
@@ -104,7 +105,7 @@ class Regressor:
             if name.split("__")[-1] == "random_state" and value is None
         ]
         regressor.set_params(**dict.fromkeys(unseeded, seed))
-        matrix, mean = features.matrix.copy(), weight.mean()  # Some write to their input.
+        matrix, mean = features.matrix, weight.mean()
         if (keyword := _weight_keyword(regressor)) is None:
             return regressor.fit(matrix, residual / mean)
         weight = np.maximum(weight, _LEAST_CURVATURE * mean * features.sample_weight)

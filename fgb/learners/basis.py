@@ -11,8 +11,9 @@ from fgb.devices import to_host
 from fgb.model.basis import Basis, Curve, Design, Indicators, Lines
 
 MOST_LEVELS = 255  # of a category have a column each
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples fill [0, 1) evenly, and in step with no pattern of rows.
 _N_QUANTILES = 128
-_ROWS_FOR_QUANTILES = 20_000
+_ROWS_PER_QUANTILE = 32
 
 
 def find_basis(
@@ -34,8 +35,9 @@ def find_basis(
     ]
     if n_knots is not None:
         blocks += [
-            _curve(int(feature), values[:, feature].astype(float), weights, n_knots)
-            for feature in numeric[lines.low < lines.high]
+            _curve(int(feature), values[:, feature], float(fill), n_knots)
+            for feature, fill, low, high, *_ in zip(*lines, strict=True)
+            if low < high
         ]
         lines = Lines(*(field[:0] for field in lines))
 
@@ -69,23 +71,18 @@ def _standardise(values: Floats, numeric: Array, weights: Floats) -> Lines:
     return Lines(numeric, centre, low, high, centre, np.where(varies, spread * unit, np.inf))
 
 
-def _curve(feature: int, column: Floats, weights: Floats, n_knots: int) -> Curve:
-    """Knots at quantiles, so that a long tail does not take them all."""
-    is_finite = np.isfinite(column)
-    x, levels = column[is_finite], np.append(np.linspace(0, 1, n_knots + 2)[1:-1], 0.5)
-    *inner, median = _weighted_quantiles(x, weights[is_finite], levels)
-    return Curve(feature, float(median), np.unique([x.min(), *inner, x.max()]))
+def _curve(feature: int, column: Floats, fill: float, n_knots: int) -> Curve:
+    """Knots at quantiles of the distinct values, so that no long tail or tie takes them all."""
+    distinct = np.unique(column[np.isfinite(column)]).astype(float)
+    positions = np.linspace(0, len(distinct) - 1, n_knots + 2).round().astype(int)
+    return Curve(feature, fill, distinct[np.unique(positions)])
 
 
 def _quantiles(values: Floats, weights: Floats) -> Floats:
-    rows = np.random.default_rng(0).permutation(len(values))[:_ROWS_FOR_QUANTILES]
-    levels = (np.arange(_N_QUANTILES) + 0.5) / _N_QUANTILES
-    columns = (_weighted_quantiles(column, weights[rows], levels) for column in values[rows].T)
-    return np.column_stack(list(columns)).astype(float)
-
-
-def _weighted_quantiles(column: Floats, weights: Floats, levels: Floats) -> Floats:
-    """NaN counts as the largest value, where `np.quantile` would answer NaN at every level."""
-    order = np.argsort(column)
-    below = np.cumsum(weights[order])
-    return column[order[np.searchsorted(below, levels * below[-1])]]
+    """Of a weighted sample. NaN sorts last, where `np.quantile` would answer NaN at every level."""
+    n_drawn = _N_QUANTILES * _ROWS_PER_QUANTILE
+    reached = np.cumsum(weights)
+    rows = np.searchsorted(reached, reached[-1] * (np.arange(n_drawn) * _GOLDEN % 1))
+    return np.sort(values[rows], axis=0)[_ROWS_PER_QUANTILE // 2 :: _ROWS_PER_QUANTILE].astype(
+        float
+    )

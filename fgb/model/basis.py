@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fgb.arrays import Array, Floats
+from fgb.cpu.threads import spans
 from fgb.devices import to_host
 
 DEGREE = 3  # of the splines
+ROWS_IN_CACHE = 512
 INTERCEPT = -1  # stands for a feature in `Basis.owner`
 
 
@@ -24,6 +26,9 @@ class Design(NamedTuple):
         product = self.dense @ coefficients[: self.dense.shape[1]]
         if not self.index.shape[1]:
             return product
+        if isinstance(self.index, np.ndarray) and isinstance(coefficients, np.ndarray):
+            rest = self.sparse_part(len(coefficients))
+            return product + rest @ coefficients[self.dense.shape[1] :]
         entry = self.entry if coefficients.ndim == 1 else self.entry[..., None]
         return product + (entry * coefficients[self.index]).sum(axis=1)
 
@@ -36,7 +41,9 @@ class Design(NamedTuple):
 
         (n_rows, n_slots), n_dense = self.index.shape, self.dense.shape[1]
         parts = self.entry.ravel(), self.index.ravel() - n_dense, np.arange(n_rows + 1) * n_slots
-        return csr_array(parts, shape=(n_rows, n_columns - n_dense))
+        matrix = csr_array(parts, shape=(n_rows, n_columns - n_dense))
+        matrix.check_format()  # SciPy would follow an index from a damaged file anywhere.
+        return matrix
 
     def to_array(self, n_columns: int) -> Floats:
         return np.hstack([self.dense, self.sparse_part(n_columns).toarray()])
@@ -52,13 +59,14 @@ class Lines(NamedTuple):
     centre: Floats
     scale: Floats
 
-    def __call__(self, values: Array, out: Floats) -> None:
-        out[:] = values[:, self.feature]
-        if not np.isfinite(out).all():
-            np.copyto(out, self.fill, where=np.isnan(out))
-            np.copyto(out, out.clip(self.low, self.high), where=np.isinf(out))
-        out -= self.centre
-        out /= self.scale
+    def __call__(self, values: Array) -> Floats:
+        x = values.take(self.feature, axis=1).astype(float, copy=False)
+        if not np.isfinite(x).all():
+            np.copyto(x, self.fill, where=np.isnan(x))
+            np.copyto(x, x.clip(self.low, self.high), where=np.isinf(x))
+        x -= self.centre
+        x /= self.scale
+        return x
 
 
 class Curve(NamedTuple):
@@ -123,11 +131,17 @@ class Basis:
         repeated = ([block.feature] * block.n_columns for block in self.blocks)
         return np.concatenate([[INTERCEPT], self.lines.feature, *repeated]).astype(np.intp)
 
+    @property
+    def slot_owner(self) -> Array:
+        """The feature that each of a design's slots belongs to."""
+        return np.array([b.feature for b in self.blocks for _ in range(b.n_slots)], np.intp)
+
     def __call__(self, values: Array) -> Design:
         values = to_host(values)
-        n_rows, n_slots = len(values), sum(block.n_slots for block in self.blocks)
-        dense = np.ones((n_rows, 1 + len(self.lines.feature)))
-        self.lines(values, out=dense[:, 1:])
+        n_rows, n_slots = len(values), len(self.slot_owner)
+        dense = np.empty((n_rows, 1 + len(self.lines.feature)))
+        for rows in spans(n_rows, ROWS_IN_CACHE):
+            dense[rows, 0], dense[rows, 1:] = 1.0, self.lines(values[rows])
         index, entry = np.empty((n_rows, n_slots), np.int32), np.empty((n_rows, n_slots))
         slot, first_column = 0, dense.shape[1]
         for block in self.blocks if n_rows else ():
@@ -149,7 +163,6 @@ class Basis:
         np.add.at(means, owner[1:], (self.mean[:, None] * by_output)[1:])
         effects = np.tile(-means, (len(dense), 1, 1))
         effects[:, self.lines.feature] += dense[:, 1:, None] * by_output[1 : dense.shape[1]]
-        features = (block.feature for block in self.blocks for _ in range(block.n_slots))
-        for slot, feature in enumerate(features):
+        for slot, feature in enumerate(self.slot_owner):
             effects[:, feature] += entry[:, slot, None] * by_output[index[:, slot]]
         return self.mean @ coefficients, effects.reshape(*values.shape, *coefficients.shape[1:])

@@ -7,9 +7,7 @@ import numpy as np
 
 from fgb.arrays import Array, Floats
 from fgb.cpu.threads import spans
-from fgb.model.basis import Basis, Design
-
-_ROWS_IN_CACHE = 512
+from fgb.model.basis import ROWS_IN_CACHE, Basis, Design
 
 
 class Coefficients(NamedTuple):
@@ -50,7 +48,7 @@ class Landmarks:
         design = self.basis(values)
         dense = np.ones((len(design.dense), 1 + len(self.points)))
         points, sq_norms = np.ascontiguousarray(2 * self.points.T), (self.points**2).sum(axis=1)
-        for rows in spans(len(dense), _ROWS_IN_CACHE):
+        for rows in spans(len(dense), ROWS_IN_CACHE):
             part = design.take(rows)
             with np.errstate(over="ignore", invalid="ignore"):
                 own = (part.dense**2).sum(axis=1) + (part.entry**2).sum(axis=1)
