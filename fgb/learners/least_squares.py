@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax import lax
-from scipy import sparse
 
 from fgb.arrays import Array, Floats
 from fgb.cpu.threads import spans
