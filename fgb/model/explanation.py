@@ -1,0 +1,131 @@
+"""Split raw scores into a base value and each feature's contribution."""
+
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fgb.arrays import Array, Floats
+from fgb.cpu.threads import count_threads, each, spans
+from fgb.data import Schema
+from fgb.devices import to_host
+from fgb.model.additive import Model
+from fgb.model.bins import Bins
+from fgb.model.effects import effects, is_additive
+from fgb.model.nodes import Nodes, is_forest
+from fgb.model.parts import parts
+from fgb.model.shapley import BLOCK, TreeShapley
+from fgb.model.wording import column_names, learner_name, time_as_text
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """`base_values + values.sum(axis=1)` is the raw score.
+
+    Attributes:
+        values: Shapley values, (rows, features) or (rows, features, outputs).
+        base_values: The mean raw score of the training rows, (rows,) or (rows, outputs).
+        data: The rows as the model read them: categories as numbers, and times in microseconds.
+    """
+
+    values: Floats
+    base_values: Floats
+    data: Array
+    feature_names: list[str]
+    output_names: list[str] | None
+    _schema: Schema
+
+    def __repr__(self) -> str:
+        return f"Explanation(values={self.values!r}, feature_names={self.feature_names})"
+
+    def to_shap(self) -> Any:
+        """A `shap.Explanation`, which the plots of the shap package take."""
+        import shap
+
+        data = np.array(self.data, np.float64)
+        shown = data.astype(object)
+        for position, field in enumerate(self._schema.fields):
+            column = data[:, position]
+            if field.categories:
+                # The plots take each label's place on an axis from the data, so NaN will not do.
+                column[np.isnan(column)] = len(field.categories)
+                labels = np.array([*map(str, field.categories), "(missing or unseen)"], object)
+                shown[:, position] = labels[column.astype(np.intp)]
+            elif field.is_time:
+                shown[:, position] = [_Time(value) for value in column]
+        return shap.Explanation(
+            self.values,
+            self.base_values,
+            data,
+            display_data=shown,
+            feature_names=self.feature_names,
+            output_names=self.output_names,
+        )
+
+
+@dataclass(frozen=True)
+class _Time:
+    """Prints as a date. Given strings instead, a scatter plot would draw a tick for every row."""
+
+    microseconds: float
+
+    def __str__(self) -> str:
+        return time_as_text(self.microseconds)
+
+
+def explain(model: Model, X: Any, n_jobs: int | None = None) -> Explanation:
+    """Path-dependent TreeSHAP for trees, and each feature's centred term for additive learners."""
+    threads = count_threads(n_jobs)
+    if (explainer := _EXPLAINERS.get(model)) is None:
+        explainer = _EXPLAINERS[model] = _Explainer.of(model)
+    data, outputs = to_host(model.schema.read(X)), np.shape(model.start)
+    values = np.zeros((*data.shape, *outputs))
+    each(
+        lambda rows: explainer.add_to(values[rows], data[rows]), spans(len(values), BLOCK), threads
+    )
+    return Explanation(
+        values,
+        np.full((len(values), *outputs), explainer.base),
+        data,
+        column_names(model.schema),
+        list(model.outputs) if model.outputs else None,
+        model.schema,
+    )
+
+
+@dataclass(frozen=True)
+class _Explainer:
+    """All that does not depend on the rows."""
+
+    base: Floats
+    forests: list[tuple[Bins, TreeShapley]]
+    additive: list[Model]
+
+    @classmethod
+    def of(cls, model: Model) -> "_Explainer":
+        base, forests, additive = np.asarray(model.start), [], []
+        for part in parts(model):
+            if is_forest(part):
+                assert isinstance(part.encoder, Bins)
+                forests.append((part.encoder, trees := TreeShapley.of(Nodes.of(part.terms))))
+                base = base + trees.mean.reshape(base.shape)
+            elif is_additive(part):
+                additive.append(part)
+                base = base + effects(part, np.empty((0, len(model.schema.fields))))[0]
+            else:
+                raise ValueError(
+                    "Exact explanations exist for Trees, Linear and Splines, but this model has "
+                    f"rounds of {learner_name(part)}. Use scikit-learn's `permutation_importance`, "
+                    "or `shap.Explainer(model.predict_raw, X)` for estimates."
+                )
+        return cls(base, forests, additive)
+
+    def add_to(self, values: Floats, data: Array) -> None:
+        for bins, trees in self.forests:
+            values += trees(bins(data)).reshape(values.shape)
+        for part in self.additive:
+            values += effects(part, data)[1]
+
+
+_EXPLAINERS: WeakKeyDictionary[Model, _Explainer] = WeakKeyDictionary()

@@ -1,0 +1,144 @@
+"""Exact Shapley values of trees, where an unknown feature follows both branches by their covers.
+
+Take a leaf of value `v`. For each feature `j` on its path let `z_j` be the product of the shares of
+cover at the splits on `j`, and let `o_j` be 1 if the row passes them all and 0 if not. If each
+feature is known with probability `t`, the leaf's expected part in the score is
+
+    G(t) = v * prod_j f_j(t),    f_j(t) = t * o_j + (1 - t) * z_j,
+
+and feature `j`'s Shapley value is the integral over [0, 1] of `G(t) * (o_j - z_j) / f_j(t)` (Owen's
+formula). That is a polynomial of lower degree than the depth, so Gauss-Legendre quadrature on half
+as many points is exact. Each branch credits its feature for the sum of `G` below it, less what the
+last branch on that feature credited, so one pass serves all leaves. The pass is the same for every
+row, which lets a block of rows share each instruction.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fgb.arrays import Array, Floats
+from fgb.cpu.kernels import inlined, kernel
+from fgb.model.nodes import Nodes, share
+
+BLOCK = 128  # rows; their `Path` stays in the cache
+
+
+class Path(NamedTuple):
+    """The branches from the root to the current node, by depth. Depth 0 stands for no branch."""
+
+    node: Array
+    feature: Array
+    previous: Array  # the depth of the last branch above on the same feature
+    fraction: Floats  # z
+    passes: Array  # (depths, rows) o
+    reach: Floats  # (depths, points, rows) the product of the f
+    total: Floats  # (depths, points, rows) the sum of G over the leaves seen so far
+
+    @classmethod
+    def allocate(cls, depth: int, n_points: int, n_rows: int) -> Self:
+        node, feature, previous = np.zeros((3, depth + 1), np.int64)
+        reach, total = np.zeros((2, depth + 1, n_points, n_rows))
+        reach[0] = 1.0
+        passes = np.ones((depth + 1, n_rows), np.bool_)
+        return cls(node, feature, previous, np.ones(depth + 1), passes, reach, total)
+
+
+class TreeShapley(NamedTuple):
+    nodes: Nodes
+    points: Floats
+    weights: Floats
+    moving: Array  # (pairs, 2) each tree with each output that it changes
+    mean: Floats  # (outputs,) of the sum of the trees over the training rows
+
+    @classmethod
+    def of(cls, nodes: Nodes) -> Self:
+        most_features = min(nodes.depth, len(np.unique(nodes.splits.feature)))
+        points, weights = np.polynomial.legendre.leggauss(max((most_features + 1) // 2, 1))
+        moving = np.logical_or.reduceat(nodes.values != 0, nodes.roots)
+        moving[np.diff(nodes.first) == 0] = False
+        mean = nodes.values[nodes.roots].sum(axis=0)
+        return cls(nodes, (points + 1) / 2, weights / 2, np.argwhere(moving).copy(), mean)
+
+    def __call__(self, codes: Array) -> Floats:
+        """The values (rows, features, outputs) for `codes` (features, rows), about a block."""
+        values = np.zeros((len(self.mean), *codes.shape))
+        path = Path.allocate(self.nodes.depth, len(self.points), codes.shape[1])
+        _add_values(self, self.nodes.splits.moved.view(np.uint64), codes, path, values)
+        return values.T
+
+
+@kernel
+def _add_values(game: TreeShapley, moved: Array, codes: Array, path: Path, out: Array) -> None:
+    nodes = game.nodes
+    for pair in range(len(game.moving)):
+        tree, output = game.moving[pair, 0], game.moving[pair, 1]
+        first, n_splits = nodes.first[tree], nodes.first[tree + 1] - nodes.first[tree]
+        root = 2 * first + tree
+        children, cover = nodes.children[root:], nodes.cover[root:]
+        depth, side = 0, 0
+        while side < 2:
+            parent = path.node[depth]
+            depth += 1
+            node = path.node[depth] = children[parent, side]
+            feature = path.feature[depth] = nodes.splits.feature[first + parent]
+            _follow(path, depth, codes[feature], moved[first + parent], side)
+            value = nodes.values[root + node, output] if node >= n_splits else 0.0
+            _descend(path, depth, game.points, share(cover[node], cover[parent]), value)
+            side = 0 if node < n_splits else 2
+            while side == 2 and depth > 0:
+                _ascend(path, depth, game.points, game.weights, out[output, path.feature[depth]])
+                depth -= 1
+                side = 1 if path.node[depth + 1] == children[path.node[depth], 0] else 2
+
+
+@inlined
+def _follow(path: Path, depth: int, codes: Array, moved: Array, side: int) -> None:
+    """Find the rows that take this branch and all those above it on the same feature."""
+    previous = depth - 1
+    while previous > 0 and path.feature[previous] != path.feature[depth]:
+        previous -= 1
+    path.previous[depth] = previous
+    passed, passes = path.passes[previous], path.passes[depth]
+    first, second, third, fourth = moved[0], moved[1], moved[2], moved[3]
+    for row in range(len(codes)):
+        code = codes[row]
+        # Choosing among registers vectorises, where looking up the byte would not.
+        word = (fourth if code & 64 else third) if code & 128 else (second if code & 64 else first)
+        passes[row] = passed[row] & (np.int64(word >> np.uint64(code & 63)) & 1 == side)
+
+
+@inlined
+def _descend(path: Path, depth: int, points: Array, part: float, value: float) -> None:
+    """Replace the feature's factor `f` in the product by the one that includes this branch."""
+    previous = path.previous[depth]
+    old_z = path.fraction[previous]
+    z = path.fraction[depth] = old_z * part
+    passed, passes = path.passes[previous], path.passes[depth]
+    for k in range(len(points)):
+        t = points[k]
+        undo = 1 / (t + (1 - t) * old_z)
+        if_passes, if_fails_here = (t + (1 - t) * z) * undo, (1 - t) * z * undo
+        above, reach, total = path.reach[depth - 1, k], path.reach[depth, k], path.total[depth, k]
+        for row in range(len(reach)):
+            if_fails = if_fails_here if passed[row] else part
+            product = above[row] * (if_passes if passes[row] else if_fails)
+            reach[row], total[row] = product, product * value
+
+
+@inlined
+def _ascend(path: Path, depth: int, points: Array, weights: Array, out: Array) -> None:
+    """Credit the branch's feature for the leaves below it, and hand their sum to the parent."""
+    previous = path.previous[depth]
+    old_z, z = path.fraction[previous], path.fraction[depth]
+    passed, passes = path.passes[previous], path.passes[depth]
+    for k in range(len(points)):
+        t = points[k]
+        credited = (1 - old_z) / (t + (1 - t) * old_z)
+        if_passes = weights[k] * ((1 - z) / (t + (1 - t) * z) - credited)
+        if_fails_here = weights[k] * (-1 / (1 - t) - credited)
+        total, above = path.total[depth, k], path.total[depth - 1, k]
+        for row in range(len(total)):
+            if_fails, below = if_fails_here if passed[row] else 0.0, total[row]
+            out[row] += below * (if_passes if passes[row] else if_fails)
+            above[row] += below

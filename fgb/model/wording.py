@@ -1,0 +1,34 @@
+"""A model's columns, times and learners, in the user's terms."""
+
+import numpy as np
+
+from fgb.data import Schema
+from fgb.model.additive import Model
+from fgb.model.basis import Basis, Curve
+from fgb.model.parametric import Coefficients, Landmarks, Network
+
+
+def column_names(schema: Schema) -> list[str]:
+    """The names as text; an array's columns are x0, x1 and so on."""
+    if schema.names is None:
+        return [f"x{position}" for position in range(len(schema.fields))]
+    return [str(name) for name in schema.names]
+
+
+def learner_name(part: Model) -> str:
+    """What a user would call the learner of one of a model's `parts`, other than trees."""
+    match part.encoder, part.terms[0].predictor:
+        case Landmarks(), _:
+            return "Kernel"
+        case Basis(), Network():
+            return "MLP"
+        case Basis(blocks=blocks), Coefficients():
+            return "Splines" if any(isinstance(block, Curve) for block in blocks) else "Linear"
+    return f"another learner (`{type(part.terms[0].predictor).__name__}`)"
+
+
+def time_as_text(microseconds: float) -> str:
+    """The last whole microsecond up to this one, in UTC, with no more digits than it needs."""
+    if not np.isfinite(microseconds):
+        return str(microseconds)
+    return str(np.datetime_as_string(np.datetime64(int(microseconds // 1), "us"), unit="auto"))
