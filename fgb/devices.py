@@ -37,6 +37,8 @@ def require_gpu() -> Any:
 
 def is_on_accelerator(data: Any) -> bool:
     """Whether `data` is an array of JAX, CuPy, PyTorch or the like, outside the host's memory."""
+    if isinstance(data, np.ndarray):
+        return False
     if (jax := sys.modules.get("jax")) and isinstance(data, jax.Array):
         return any(device.platform != "cpu" for device in data.devices())
     locate = getattr(type(data), "__dlpack_device__", None)

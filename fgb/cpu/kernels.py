@@ -27,7 +27,8 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return njit(inline="always")(function)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def address_of(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Where an intrinsic's first argument, an array, has the entry that its second numbers."""
     array = context.make_array(signature.args[0])(context, builder, args[0])
     index = context.cast(builder, args[1], signature.args[1], types.intp)
     return builder.gep(array.data, [index])
@@ -39,7 +40,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         int32 = ir.IntType(32)
-        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        address = builder.bitcast(address_of(context, builder, signature, args), cgutils.voidptr_t)
         prototype = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
         read, keep_in_all_caches, data = int32(0), int32(3), int32(1)
@@ -53,7 +54,7 @@ def atomic_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
     """Add to `array[index]`, an int64, and return what it held."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature, args)
+        address = address_of(context, builder, signature, args)
         return builder.atomic_rmw("add", address, args[2], "acq_rel")
 
     return types.int64(array, index, types.int64), generate
@@ -64,7 +65,7 @@ def atomic_load(_: Any, array: Any, index: Any) -> Any:
     """Read `array[index]`, an int64, and see all that its last writer wrote before it."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature, args)
+        address = address_of(context, builder, signature, args)
         return builder.load_atomic(address, "acquire", 8, typ=ir.IntType(64))
 
     return types.int64(array, index), generate
@@ -81,7 +82,7 @@ def _lanewise(combine: Callable[[Any, Any, Any], Any]) -> Any:
             for k, value in enumerate(cgutils.unpack_tuple(builder, args[2])):
                 vector = builder.insert_element(vector, value, ir.IntType(32)(k))
             address = builder.bitcast(
-                _address(context, builder, signature, args), lanes.as_pointer()
+                address_of(context, builder, signature, args), lanes.as_pointer()
             )
             held = builder.load(address, align=8, typ=lanes)
             builder.store(combine(builder, held, vector), address, align=8)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 
 from fgb.arrays import Array, Floats, float64
-from fgb.cpu.threads import count_threads, each, spans
+from fgb.cpu.threads import count_threads
 from fgb.data import Schema
 from fgb.devices import DeviceName, find_gpu, is_on_accelerator, to_host
 from fgb.model.bins import Bins
+from fgb.model.forest import BinnedForest
 from fgb.model.links import Link, Parameters
-from fgb.model.trees import Forest, Tree
+from fgb.model.trees import Tree
 
 if TYPE_CHECKING:
     from fgb.model.device import DeviceForest
@@ -71,19 +72,16 @@ class Model:
         there is one.
         """
         values = self.schema.read(X)
-        if device != "cpu" and len(values) and self._suits_a_device:
+        may_travel = device == "gpu" or (device != "cpu" and is_on_accelerator(values))
+        if may_travel and len(values) and self._suits_a_device:
             if is_on_accelerator(values):
                 return self._forest_on(values.device).predict(values)
-            if device == "gpu" and len(values) >= _FEWEST_ROWS_TO_SEND and (gpu := find_gpu()):
+            if len(values) >= _FEWEST_ROWS_TO_SEND and (gpu := find_gpu()):
                 return self._forest_on(gpu).predict(values)
         values = to_host(values)
         scores = self._starts(len(values))
         if (forest := self._forest) is not None:
-            each(
-                lambda rows: forest.add_to(scores[rows], self.encoder(values[rows])),
-                spans(len(values), 8192),
-                count_threads(n_jobs),
-            )
+            forest.add_to(scores, values, count_threads(n_jobs))
         else:
             for addition in self._additions(values):
                 scores += addition
@@ -107,24 +105,23 @@ class Model:
         return [term.predictor for term in self.terms if isinstance(term.predictor, Tree)]
 
     @cached_property
-    def _forest(self) -> Forest | None:
-        if not self.terms or len(self.trees) < len(self.terms):
+    def _forest(self) -> BinnedForest | None:
+        if not isinstance(self.encoder, Bins) or not 0 < len(self.terms) == len(self.trees):
             return None
-        return Forest.of(self.trees, [term.steps for term in self.terms])
+        return BinnedForest.of(self.encoder, self.trees, [term.steps for term in self.terms])
 
     @property
     def _suits_a_device(self) -> bool:
-        is_binned = isinstance(self.encoder, Bins) and self._forest is not None
-        is_scalar = np.ndim(self.start) == 0
-        return is_binned and is_scalar and len(self.schema.fields) <= _MOST_FEATURES_ON_DEVICE
+        if self._forest is None or np.ndim(self.start):
+            return False
+        return len(self._forest.features) <= _MOST_FEATURES_ON_DEVICE
 
     @cached_property
     def _forest_on(self) -> Callable[[Any], "DeviceForest"]:
         from fgb.model.device import DeviceForest
 
-        assert isinstance(self.encoder, Bins)
         assert self._forest is not None
-        return cache(partial(DeviceForest.of, self.encoder.edges, float(self.start), self._forest))
+        return cache(partial(DeviceForest.of, self._forest, float(self.start)))
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields alone: a pickle must load where there is no GPU."""

@@ -1,12 +1,14 @@
 """Turn feature values into the one-byte codes that trees split on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fgb.arrays import Array, Floats, read_only
-from fgb.cpu.kernels import kernel
+from fgb.cpu.kernels import inlined, kernel
 from fgb.cpu.threads import each, spans
+from fgb.cpu.vectors import WIDTH, count_below
 
 N_CODES = 256
 MISSING = 0  # Values take the codes from 1 up.
@@ -29,27 +31,45 @@ class Bins:
             from fgb.model.device import encode
 
             return encode(values, self.edges)
-        codes = np.empty(values.shape[::-1], np.uint8)
-        values = read_only(values)
+        return self.encode(values, np.arange(len(self.edges)), threads)
+
+    def encode(self, values: Array, features: Array, threads: int = 1) -> Array:
+        """The codes of some `features` only, on the host."""
+        codes = np.empty((len(features), len(values)), np.uint8)
+        arguments = read_only(values), features, self._signposts, self.edges, codes
         each(
-            lambda rows: _encode(values, self.edges, rows.start, rows.stop, codes),
+            lambda rows: _encode(*arguments, rows.start, rows.stop),
             spans(len(values), 8192),
             threads,
         )
         return codes
 
+    @cached_property
+    def _signposts(self) -> Floats:
+        """The last edge of each stretch that one comparison searches."""
+        return self.edges[:, WIDTH - 1 :: WIDTH].copy()
+
 
 @kernel
-def _encode(values: Array, edges: Array, start: int, stop: int, codes: Array) -> None:
+def _encode(
+    values: Array,
+    features: Array,
+    signposts: Array,
+    edges: Array,
+    codes: Array,
+    start: int,
+    stop: int,
+) -> None:
     for first in range(start, stop, 256):  # Rows stay in the cache while their features pass.
         last = min(first + 256, stop)
-        for feature in range(values.shape[1]):
-            column, out = values[first:last, feature], codes[feature, first:last]
-            own_edges = edges[feature]
+        for k, feature in enumerate(features):
+            column, out = values[first:last, feature], codes[k, first:last]
+            own_signposts, own_edges = signposts[feature], edges[feature]
             for row in range(len(column)):
-                value = np.float64(column[row])
-                below = np.uint64(0)
-                for level in range(8):
-                    stride = np.uint64(128 >> level)
-                    below += stride * np.uint64(value > own_edges[below + stride - np.uint64(1)])
-                out[row] = below + np.uint64(value == value)
+                out[row] = _code(column[row], own_signposts, own_edges)
+
+
+@inlined
+def _code(value: float, signposts: Array, edges: Array) -> int:
+    passed = WIDTH * count_below(signposts, 0, np.float64(value))
+    return passed + count_below(edges, passed, np.float64(value)) + (value == value)

@@ -10,6 +10,7 @@ from jax import lax
 
 from fgb.arrays import Array, Floats, float64
 from fgb.cuda.launching import AS_GRAPH, can_launch, download, launch
+from fgb.model.forest import BinnedForest
 from fgb.model.trees import Forest
 
 _CELLS_AT_ONCE = 2**25  # Bounds the memory that a search's intermediates take.
@@ -60,7 +61,7 @@ def _encode_by_kernel(values: Array, edges: Array, columns: Array) -> Array:
 
 
 class _Nodes(NamedTuple):
-    """A `Forest`'s nodes, padded to a few sizes, on the features that they use.
+    """A `Forest`'s nodes, padded to a few sizes.
 
     A *link* to a node holds most of its split, which spares a walk from looking it up:
 
@@ -77,7 +78,7 @@ class _Nodes(NamedTuple):
     values: Array  # (nodes,)
 
     @classmethod
-    def of(cls, forest: Forest, used: Array) -> Self:
+    def of(cls, forest: Forest) -> Self:
         routes, n_splits = forest.routes, np.diff(forest.routes.first)
         n_trees, n_nodes = len(n_splits), len(routes.nodes)
         tree = np.repeat(np.arange(n_trees), 2 * n_splits + 1)
@@ -87,7 +88,7 @@ class _Nodes(NamedTuple):
         size = 1 << n_nodes.bit_length()
         tests, values, moved = np.full(size, 1 << 8), np.zeros(size), np.zeros((size, 32), np.uint8)
         first, length = _as_runs(routes.splits.moved)
-        tests[splits] = np.searchsorted(used, routes.splits.feature) << 16 | length << 8 | first
+        tests[splits] = routes.splits.feature.astype(np.int64) << 16 | length << 8 | first
         values[leaves], moved[splits] = forest.values[:, 0], routes.splits.moved
         links, children = tests << 32 | np.arange(size), np.zeros((size, 2), np.int64)
         children[:n_nodes] = links[routes.nodes[:, :2] + _roots(forest)[tree, None]]
@@ -116,10 +117,10 @@ class DeviceForest(NamedTuple):
     height: int
 
     @classmethod
-    def of(cls, edges: Floats, start: float, forest: Forest, device: Any) -> Self:
-        used = np.union1d(forest.routes.splits.feature, 0)
+    def of(cls, binned: BinnedForest, start: float, device: Any) -> Self:
+        bins, used, forest = binned
         columns = np.pad(used, (0, -len(used) % 8), "edge").astype(np.int32)
-        arrays = columns, edges[columns], np.float64(start), _Nodes.of(forest, used)
+        arrays = columns, bins.edges[columns], np.float64(start), _Nodes.of(forest)
         with float64():
             on_device = jax.device_put(arrays, device)
         return cls._make([*on_device, int(forest.routes.nodes[_roots(forest), 2].max())])

@@ -6,12 +6,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fgb.arrays import Array, Floats
-from fgb.cpu.kernels import kernel
+from fgb.cpu.kernels import inlined, kernel
+from fgb.cpu.vectors import BLOCK, MOVE, sweep
 from fgb.model.bins import N_CODES
 
-BLOCK = 4096  # rows that are routed at a time
-_MAX_MOVES = 255  # Leaves fit a byte, and a longer sweep is slower than a walk.
-_SHORTEST_SWEEP = 32  # rows
+__all__ = ["BLOCK", "Forest", "Routes", "Tree", "find_leaves", "is_moved", "plan_routes"]
+
+_MOST_SWEPT_SPLITS = 255  # Leaves fit a byte.
+_MOST_MOVES = 768  # A longer sweep is slower than a walk.
+_SHORTEST_SWEEP = 24  # rows
+_GROUP = 8  # trees whose values are added in one pass
 
 
 class Tree(NamedTuple):
@@ -32,7 +36,9 @@ class Tree(NamedTuple):
         routes = Routes.allocate(self, np.array([0, len(self.leaf)]))
         plan_routes(routes)
         out = np.empty(codes.shape[1], np.uint16)
-        find_leaves(routes, codes, 0, len(out), np.empty(BLOCK, np.uint8), out)
+        find_leaves(
+            routes, np.ascontiguousarray(codes), 0, len(out), np.empty(BLOCK, np.uint8), out
+        )
         return out
 
 
@@ -45,8 +51,8 @@ class Routes(NamedTuple):
 
     splits: Tree  # of all the trees, concatenated
     first: Array  # (trees + 1,) where each tree's splits begin
-    moves: Array  # (trees, _MAX_MOVES, 5): source, target, feature, first code, further codes
-    n_moves: Array  # (trees,); more than _MAX_MOVES if the tree can only be walked
+    moves: Array  # MOVE; a tree that can only be walked has none
+    first_move: Array  # (trees + 1,)
     nodes: Array  # (splits + leaves, 3): two children and the height; a leaf is its own child
     below: Array  # (leaves,) scratch for planning
 
@@ -57,8 +63,8 @@ class Routes(NamedTuple):
         return cls(
             splits,
             first,
-            moves=np.empty((n_trees, _MAX_MOVES, 5), np.int32),
-            n_moves=np.empty(n_trees, np.int64),
+            moves=np.empty(min(n_trees * _MOST_MOVES, len(splits.leaf) * N_CODES // 2), MOVE),
+            first_move=np.zeros(n_trees + 1, np.int64),
             nodes=np.empty((len(splits.leaf) + n_leaves, 3), np.uint32),
             below=np.empty(n_leaves, np.uint32),
         )
@@ -68,7 +74,7 @@ class Forest(NamedTuple):
     """A sum of trees with a value in each leaf."""
 
     routes: Routes
-    values: Floats  # (leaves of all the trees, outputs)
+    values: Floats  # (leaves of all the trees, outputs), output by output in memory
 
     @classmethod
     def of(cls, trees: Sequence[Tree], values: Sequence[Floats]) -> Self:
@@ -77,12 +83,18 @@ class Forest(NamedTuple):
         leaves = [own[: size + 1] for own, size in zip(values, sizes, strict=True)]
         routes = Routes.allocate(splits, np.cumsum([0, *sizes]))
         plan_routes(routes)
-        return cls(routes, np.concatenate(leaves).reshape(len(splits.leaf) + len(trees), -1))
+        stacked = np.concatenate(leaves).reshape(len(splits.leaf) + len(trees), -1)
+        return cls(routes, np.asfortranarray(stacked))
 
     def add_to(self, scores: Floats, codes: Array) -> None:
         """Add the trees to `scores` one by one, which rounds as training did."""
-        scratch, leaf = np.empty(BLOCK, np.uint8), np.empty(BLOCK, np.uint16)
-        _add_trees(self.routes, self.values, codes, scratch, leaf, scores.reshape(len(scores), -1))
+        if _SHORTEST_SWEEP <= len(scores) < BLOCK:
+            codes = np.hstack([codes, np.zeros((len(codes), BLOCK - len(scores)), np.uint8)])
+        scratch, leaf = np.empty(BLOCK, np.uint8), np.empty(_GROUP * BLOCK, np.uint32)
+        by_output = scores.reshape(len(scores), -1)
+        _add_trees(
+            self.routes, self.values.T, np.ascontiguousarray(codes), scratch, leaf, by_output
+        )
 
 
 @kernel
@@ -93,30 +105,42 @@ def is_moved(moved: Array, code: int) -> Array:
 
 @kernel
 def plan_routes(routes: Routes) -> None:
-    for tree in range(len(routes.n_moves)):
-        first, last = routes.first[tree], routes.first[tree + 1]
-        routes.n_moves[tree] = _list_moves(routes.splits, first, last, routes.moves[tree])
+    for tree in range(len(routes.first) - 1):
+        first, last, used = routes.first[tree], routes.first[tree + 1], routes.first_move[tree]
+        if last - first <= _MOST_SWEPT_SPLITS:
+            used += _list_moves(routes.splits, first, last, routes.moves[used:])
+        routes.first_move[tree + 1] = used
         _link_nodes(routes.splits.leaf[first:last], routes.nodes[2 * first + tree :], routes.below)
 
 
 @kernel
 def _list_moves(splits: Tree, first: int, last: int, moves: Array) -> int:
-    """One move for each run of consecutive codes that a split moves."""
+    """One move for each run of codes that a split moves; none if that makes too many.
+
+    A run may wrap round from the highest code to `MISSING`, so a threshold is one move.
+    """
     count = 0
     for split in range(first, last):
-        moved, stop = splits.moved[split], np.int64(0)
-        while True:
-            start = _next_code(moved, stop, 1)
-            if start == N_CODES:
-                break
+        moved, own = splits.moved[split], count
+        start = _next_code(moved, np.int64(0), 1)
+        while start < N_CODES:
             stop = _next_code(moved, start, 0)
-            if count == _MAX_MOVES:
-                return count + 1
-            move = moves[count]
-            move[0], move[1] = splits.leaf[split], split - first + 1
-            move[2], move[3], move[4] = splits.feature[split], start, stop - start - 1
-            count += 1
-    return count if last - first <= _MAX_MOVES else _MAX_MOVES + 1
+            if stop == N_CODES and count > own and moves[own].low == 0:
+                moves[own].low = start
+                moves[own].further += stop - start
+            elif count == _MOST_MOVES:
+                return 0
+            else:
+                move = moves[count]
+                move.feature, move.low, move.further = (
+                    splits.feature[split],
+                    start,
+                    stop - start - 1,
+                )
+                move.source, move.target = splits.leaf[split], split - first + 1
+                count += 1
+            start = _next_code(moved, stop, 1)
+    return count
 
 
 @kernel
@@ -142,40 +166,50 @@ def _link_nodes(leaf: Array, nodes: Array, below: Array) -> None:
 
 
 @kernel
-def _sweep(moves: Array, codes: Array, start: int, leaf: Array) -> None:
-    leaf[:] = 0
-    for m in range(len(moves)):
-        source, target = np.uint8(moves[m, 0]), np.uint8(moves[m, 1])
-        low, width = np.uint8(moves[m, 3]), np.uint8(moves[m, 4])
-        column = codes[moves[m, 2], start:]
-        for row in range(len(leaf)):
-            moves_now = (leaf[row] == source) & (np.uint8(column[row] - low) <= width)
-            leaf[row] = max(leaf[row], np.uint8(target * moves_now))  # A target is the newer leaf.
+def _walk(routes: Routes, trees: range, codes: Array, rows: range, node: Array) -> None:
+    """Write the leaves of `rows` to `node`, a block for each of `trees`.
+
+    Leaves are numbered through the whole forest. All rows and trees go down a level together, so
+    that they overlap their waits for memory.
+    """
+    height = 0
+    for k, tree in enumerate(trees):
+        height = max(height, routes.nodes[2 * routes.first[tree] + tree, 2])
+        node[k * BLOCK : k * BLOCK + len(rows)] = 0
+    for _ in range(height):
+        for k, tree in enumerate(trees):
+            first, last = routes.first[tree], routes.first[tree + 1]
+            for row in range(len(rows) if first < last else 0):
+                place = np.uint64(k * BLOCK + row)
+                split = np.uint64(min(first + node[place], last - 1))
+                code = codes[np.uint32(routes.splits.feature[split]), np.uint64(rows.start + row)]
+                side = np.uint64(is_moved(routes.splits.moved[split], code))
+                node[place] = routes.nodes[np.uint64(2 * first + tree + node[place]), side]
+    for k, tree in enumerate(trees):
+        first, last = routes.first[tree], routes.first[tree + 1]
+        for row in range(len(rows)):
+            node[np.uint64(k * BLOCK + row)] += first + tree - (last - first)
 
 
 @kernel
-def _walk(routes: Routes, tree: int, codes: Array, start: int, node: Array) -> None:
-    first, n_splits = routes.first[tree], routes.first[tree + 1] - routes.first[tree]
-    nodes = routes.nodes[2 * first + tree :]
-    feature, moved = routes.splits.feature[first:], routes.splits.moved[first:]
-    node[:] = 0
-    for _ in range(nodes[0, 2]):  # Level by level, so that rows overlap their waits for memory.
-        for row in range(len(node)):
-            split = np.uint64(min(np.int64(node[row]), n_splits - 1))
-            code = codes[np.uint32(feature[split]), np.uint64(start + row)]
-            node[row] = nodes[node[row], is_moved(moved[split], code)]
-    for row in range(len(node)):
-        node[row] -= n_splits
-
-
-@kernel
-def _route(routes: Routes, tree: int, codes: Array, start: int, scratch: Array, out: Array) -> None:
-    if routes.n_moves[tree] > _MAX_MOVES or len(out) < _SHORTEST_SWEEP:
-        _walk(routes, tree, codes, start, out)
-    else:
-        _sweep(routes.moves[tree, : routes.n_moves[tree]], codes, start, scratch[: len(out)])
-        for row in range(len(out)):
-            out[row] = scratch[row]
+def _route(
+    routes: Routes, trees: range, codes: Array, rows: range, scratch: Array, out: Array
+) -> None:
+    """`_walk`, by a sweep where that is quicker."""
+    if len(rows) < _SHORTEST_SWEEP or codes.shape[1] < BLOCK:
+        _walk(routes, trees, codes, rows, out)
+        return
+    start = min(rows.start, codes.shape[1] - BLOCK)  # A sweep reads a whole block.
+    for k, tree in enumerate(trees):
+        moves = routes.moves[routes.first_move[tree] : routes.first_move[tree + 1]]
+        if len(moves) == 0:
+            _walk(routes, range(tree, tree + 1), codes, rows, out[k * BLOCK :])
+            continue
+        sweep(moves, codes, start, scratch)
+        swept, leaf = scratch[rows.start - start :], out[k * BLOCK :]
+        first_leaf = routes.first[tree] + tree
+        for row in range(len(rows)):
+            leaf[row] = first_leaf + swept[row]
 
 
 @kernel
@@ -184,22 +218,33 @@ def find_leaves(
 ) -> None:
     """Write the first tree's leaves for the rows from `start` to `stop`."""
     for first in range(start, stop, BLOCK):
-        _route(routes, 0, codes, first, scratch, out[first : min(first + BLOCK, stop)])
+        _route(
+            routes, range(1), codes, range(first, min(first + BLOCK, stop)), scratch, out[first:]
+        )
 
 
 @kernel
 def _add_trees(
     routes: Routes, values: Array, codes: Array, scratch: Array, leaf: Array, scores: Array
 ) -> None:
+    n_trees = len(routes.first) - 1
     for start in range(0, len(scores), BLOCK):
         block = scores[start : start + BLOCK]
-        for tree in range(len(routes.n_moves)):
-            _route(routes, tree, codes, start, scratch, leaf[: len(block)])
-            own_values = values[routes.first[tree] + tree :]
-            if values.shape[1] == 1:
-                for row in range(len(block)):
-                    block[row, 0] += own_values[leaf[row], 0]
-                continue
-            for row in range(len(block)):
-                for output in range(values.shape[1]):
-                    block[row, output] += own_values[leaf[row], output]
+        for tree in range(0, n_trees, _GROUP):
+            count = min(n_trees - tree, _GROUP)
+            rows = range(start, start + len(block))
+            _route(routes, range(tree, tree + count), codes, rows, scratch, leaf)
+            for output in range(len(values)):
+                if count == _GROUP:  # With a constant count, the loop over trees is unrolled.
+                    _add_leaves(values[output], leaf, _GROUP, block[:, output])
+                else:
+                    _add_leaves(values[output], leaf, count, block[:, output])
+
+
+@inlined
+def _add_leaves(values: Array, leaf: Array, n_trees: int, scores: Array) -> None:
+    for row in range(len(scores)):
+        score = scores[row]
+        for k in range(n_trees):
+            score += values[leaf[np.uint64(k * BLOCK + row)]]
+        scores[row] = score
