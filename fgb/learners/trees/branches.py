@@ -1,28 +1,17 @@
-"""What a leaf of the Numba engine inherits from the splits above it: features and bounds."""
-
-import numpy as np
+"""Which features each leaf of the Numba engine may be split on."""
 
 from fgb.arrays import Array
 from fgb.cpu.kernels import kernel
 from fgb.learners.trees.limits import Limits
-from fgb.learners.trees.rules import (
-    Bounds,
-    Rules,
-    child_key,
-    is_offered,
-    lot,
-    meeting_point,
-    unpack,
-)
+from fgb.learners.trees.rules import child_key, is_offered, lot
 from fgb.learners.trees.workspace import Nodes
 
 
 @kernel
 def start_branch(limits: Limits, nodes: Nodes, seed: int) -> None:
-    root = nodes.leaves[0]
-    root.key, root.low, root.high = child_key(seed, 0), -np.inf, np.inf
+    nodes.leaves[0].key = child_key(seed, 0)
     nodes.in_group[0] = nodes.is_open[0] = True
-    _draw_features(limits, root.key, nodes.is_open[0])
+    _draw_features(limits, nodes.leaves[0].key, nodes.is_open[0])
 
 
 @kernel
@@ -53,23 +42,3 @@ def _draw_features(limits: Limits, key: int, is_open: Array) -> None:
             lowest = min(lowest, lot(feature, key) if is_open[feature] else 1.0)
         for feature in range(len(is_open)):
             is_open[feature] &= is_offered(lot(feature, key), lowest, limits.colsample)
-
-
-@kernel
-def bounds_of(node: Array) -> Bounds:
-    unit = node.residual_unit / node.weight_unit
-    return Bounds(node.low / unit, node.high / unit)
-
-
-@kernel
-def bound_values(stay: Array, new: Array, sign: int, rules: Rules) -> None:
-    """Share out the parent's bounds, which `stay` still holds."""
-    new.low, new.high = stay.low, stay.high
-    if sign:
-        unit = stay.residual_unit / stay.weight_unit
-        children = unpack(stay.sums, rules), unpack(new.sums, rules)
-        middle = unit * meeting_point(*children, stay.penalty, bounds_of(stay))
-        if sign > 0:
-            stay.high = new.low = middle
-        else:
-            stay.low = new.high = middle

@@ -10,7 +10,7 @@ import numpy as np
 from fgb.arrays import Array
 from fgb.cpu.kernels import kernel
 from fgb.cpu.threads import leave, take_task, task_of
-from fgb.learners.trees.branches import bound_values, open_features, start_branch
+from fgb.learners.trees.branches import open_features, start_branch
 from fgb.learners.trees.histograms import build_histograms, divide_rows, subtract_histograms
 from fgb.learners.trees.rules import (
     TIE,
@@ -269,9 +269,7 @@ def _cut(
         np.int64(tree.feature[split]),
         tree.gain[split],
     )
-    left, sign = choose_cut(
-        features, nodes, leaf, feature, TIE * best, rules, scratch, tree.moved[split]
-    )
+    left = choose_cut(features, nodes, leaf, feature, TIE * best, rules, scratch, tree.moved[split])
     node, new = nodes.leaves[leaf], nodes.leaves[split + 1]
     tree.gain[split] = gain_from_units(best, node.residual_unit, node.weight_unit)
 
@@ -281,7 +279,6 @@ def _cut(
     if not is_heavier(unpack(left, rules), unpack(node.sums, rules)):
         node.slot, new.slot = new.slot, node.slot
     node.sums, new.sums = left, node.sums - left
-    bound_values(node, new, sign, rules)
     open_features(features.limits, nodes, leaf, split + 1, feature)
 
 

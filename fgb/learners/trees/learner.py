@@ -111,7 +111,7 @@ class Trees:
     def fit(
         self, features: NumbaEngine | XlaEngine, residual: Array, weight: Array, seed: Array
     ) -> Partition:
-        outputs, signs = None, () if features.limits is None else features.limits.signs
+        outputs, signs = None, features.limits.signs
         if residual.ndim == 2:
             residual, weight, outputs = sketch(
                 residual, weight, seed, self.leaves, keeps_signs=len(signs) > 0

@@ -9,7 +9,7 @@ On the CPU they are packed, with a count of one, into a single int64 that one ad
 
 from typing import NamedTuple, Self
 
-from numba.extending import overload, register_jitable
+from numba.extending import register_jitable
 
 from fgb.arrays import Array
 
@@ -38,13 +38,6 @@ class Sums(NamedTuple):
     residual: Array
     weight: Array
     count: Array
-
-
-class Bounds(NamedTuple):
-    """Where monotone constraints confine a node's value, in units."""
-
-    low: Array
-    high: Array
 
 
 @register_jitable
@@ -129,17 +122,8 @@ def gain(left: Sums, node: Sums, penalty: Array, rules: Rules) -> Array:
     r_right, w_right = 1.0 * (node.residual - left.residual), node.weight - left.weight + penalty
     r_node, w_node = 1.0 * node.residual, node.weight + penalty
     children = (r_left * r_left * w_right + r_right * r_right * w_left) / (w_left * w_right)
-    return (children - r_node * r_node / w_node) * _leaves_enough(left, node, rules)
-
-
-@register_jitable
-def _leaves_enough(left: Sums, node: Sums, rules: Rules) -> Array:
-    return (left.count >= rules.min_rows) & (node.count - left.count >= rules.min_rows)
-
-
-@register_jitable
-def rest(node: Sums, left: Sums) -> Sums:
-    return Sums(node.residual - left.residual, node.weight - left.weight, node.count - left.count)
+    allowed = (left.count >= rules.min_rows) & (node.count - left.count >= rules.min_rows)
+    return (children - r_node * r_node / w_node) * allowed
 
 
 @register_jitable
@@ -149,37 +133,13 @@ def ordering(sign: Array, keeps_values: Array) -> Array:
 
 
 @register_jitable
-def bounded_gain(
-    left: Sums, node: Sums, penalty: Array, bounds: Bounds, sign: Array, rules: Rules
-) -> Array:
-    """`gain` for values within `bounds`; 0 if from left to right they go against `sign`."""
-    v_left, fall_left = _bounded_fit(left, penalty, bounds)
-    v_right, fall_right = _bounded_fit(rest(node, left), penalty, bounds)
-    allowed = _leaves_enough(left, node, rules) & (sign * (v_right - v_left) >= 0)
-    return (fall_left + fall_right - _bounded_fit(node, penalty, bounds)[1]) * allowed
+def respects(sign: Array, left: Sums, node: Sums, penalty: Array) -> Array:
+    """Whether the children's values are in the order that `sign` asks for.
 
-
-@register_jitable
-def meeting_point(left: Sums, right: Sums, penalty: Array, bounds: Bounds) -> Array:
-    """The bound between the children of a split that must respect a sign."""
-    return (_bounded_fit(left, penalty, bounds)[0] + _bounded_fit(right, penalty, bounds)[0]) / 2
-
-
-@register_jitable
-def _bounded_fit(sums: Sums, penalty: Array, bounds: Bounds) -> tuple[Array, Array]:
-    """The best value within `bounds`, and the fall in penalised squared error that it brings."""
-    weight = sums.weight + penalty
-    value = _clip(sums.residual / weight, bounds.low, bounds.high)
-    return value, value * (2 * sums.residual - value * weight)
-
-
-def _clip(value: Array, low: Array, high: Array) -> Array:
-    return value.clip(low, high)
-
-
-@overload(_clip)
-def _clip_number(value, low, high):  # type: ignore[no-untyped-def]
-    return lambda value, low, high: min(max(value, low), high)
+    The splits above are left to the projection. Bounding values by them too cost accuracy.
+    """
+    r_right, w_right = node.residual - left.residual, node.weight - left.weight + penalty
+    return sign * (r_right * (left.weight + penalty) - left.residual * w_right) >= 0
 
 
 @register_jitable

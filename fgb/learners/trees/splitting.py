@@ -8,15 +8,14 @@ import numpy as np
 
 from fgb.arrays import Array
 from fgb.cpu.kernels import kernel
-from fgb.learners.trees.branches import bounds_of
 from fgb.learners.trees.rules import (
     Rules,
-    bounded_gain,
     category_key,
     gain,
     is_heavier,
     is_rare,
     ordering,
+    respects,
     unpack,
 )
 from fgb.learners.trees.workspace import Features, Nodes, Scratch
@@ -46,11 +45,8 @@ def choose_cut(
     rules: Rules,
     scratch: Scratch,
     moved: Array,
-) -> tuple[int, int]:
-    """Take the first cut that gains `enough`, and write the codes that move.
-
-    Returns the sums that stay, and the sign that the children must respect.
-    """
+) -> int:
+    """Take the first cut that gains `enough`. Write the codes that move; return the sums left."""
     n_cuts, n_gains = _score_cuts(features, nodes, leaf, feature, rules, scratch)
     histogram = nodes.histograms[nodes.leaves[leaf].slot, feature]
     cumulative = scratch.ranked if features.categorical[feature] else histogram
@@ -72,12 +68,7 @@ def choose_cut(
         for byte in range(N_CODES // 8):
             moved[byte] = 255 << min(max(cut + 1 - 8 * byte, 0), 8)
         moved[0] |= missing_moves
-    return left, ordering(_sign(features, feature), cut > 0)
-
-
-@kernel
-def _sign(features: Features, feature: int) -> int:
-    return features.limits.signs[feature] if len(features.limits.signs) else 0
+    return left
 
 
 @kernel
@@ -93,18 +84,13 @@ def _score_cuts(
     n_sides = 2 if missing != 0 else 1
     for side in range(n_sides):
         gains = scratch.gains[side * n_cuts :]
-        if len(features.limits.signs):
-            bounds, sign = bounds_of(nodes.leaves[leaf]), _sign(features, feature)
+        for cut in range(n_cuts):
+            gains[cut] = gain(unpack(cumulative[cut] - side * missing, rules), node, penalty, rules)
+        if len(features.limits.signs) and features.limits.signs[feature]:
             for cut in range(n_cuts):
-                left, own_sign = (
-                    unpack(cumulative[cut] - side * missing, rules),
-                    ordering(sign, cut > 0),
-                )
-                gains[cut] = bounded_gain(left, node, penalty, bounds, own_sign, rules)
-        else:
-            for cut in range(n_cuts):
+                sign = ordering(features.limits.signs[feature], cut > 0)
                 left = unpack(cumulative[cut] - side * missing, rules)
-                gains[cut] = gain(left, node, penalty, rules)
+                gains[cut] *= respects(sign, left, node, penalty)
     return n_cuts, n_sides * n_cuts
 
 

@@ -21,8 +21,6 @@ LEAF = np.dtype(
         ("penalty", np.float64),
         ("slot", np.int64),  # of its histograms
         ("key", np.int64),  # seeds its draw of features
-        ("low", np.float64),  # Its value must lie between here
-        ("high", np.float64),  # and here.
     ]
 )
 PROGRESS = np.dtype(

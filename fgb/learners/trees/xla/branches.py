@@ -1,4 +1,4 @@
-"""What each node of a level inherits from the splits above it: features and bounds."""
+"""Which features each node of a level may be split on."""
 
 from typing import NamedTuple, Self
 
@@ -13,16 +13,14 @@ from fgb.learners.trees.rules import child_key, is_offered, lot
 class Branches(NamedTuple):
     """One entry a node."""
 
-    key: Array
-    low: Array  # The node's value must lie between here
-    high: Array  # and here.
+    key: Array  # seeds its draw of features
     in_group: Array  # bool (nodes, groups): whether the group holds every feature on the branch
     is_allowed: Array  # bool (nodes, features)
 
     @classmethod
     def of_root(cls, limits: Limits, seed: Array) -> Self:
-        key, far = jnp.full(1, child_key(seed, 0), int), jnp.full(1, jnp.inf, float)
-        return cls(key, -far, far, *(jnp.ones((1, n), bool) for n in limits.groups.shape))
+        key = jnp.full(1, child_key(seed, 0), int)
+        return cls(key, *(jnp.ones((1, n), bool) for n in limits.groups.shape))
 
     def open_features(self, colsample: float) -> Array:
         """bool (nodes, features): what each node may be split on."""
@@ -30,22 +28,14 @@ class Branches(NamedTuple):
         lowest = jnp.where(self.is_allowed, lots, 1.0).min(axis=1, keepdims=True)
         return self.is_allowed & is_offered(lots, lowest, colsample)
 
-    def children(
-        self, groups: Array, splits: Array, feature: Array, sign: Array, middle: Array
-    ) -> Self:
+    def children(self, groups: Array, splits: Array, feature: Array) -> Self:
         """The next level. A node that is not split stays as it is, and so is never split."""
         in_group = self.in_group & groups.T[feature]
         is_allowed = (in_group[:, :, None] & groups).any(axis=1)
         is_allowed |= feature[:, None] == jnp.arange(groups.shape[1])
-
-        def child(side: int, rise: Array) -> Branches:
-            low, high = (
-                jnp.where(rise > 0, middle, self.low),
-                jnp.where(rise < 0, middle, self.high),
-            )
-            return Branches(child_key(self.key, side), low, high, in_group, is_allowed)
+        stay, move = (Branches(child_key(self.key, side), in_group, is_allowed) for side in (0, 1))
 
         def join(parent: Array, stay: Array, move: Array) -> Array:
             return jnp.concatenate([jnp.where(splits, stay.T, parent.T).T, move])
 
-        return jax.tree.map(join, self, child(0, -sign), child(1, sign))
+        return jax.tree.map(join, self, stay, move)

@@ -12,7 +12,6 @@ from jax import lax
 from fgb.arrays import Array
 from fgb.learners.trees.limits import Limits
 from fgb.learners.trees.rules import (
-    Bounds,
     Rules,
     can_split,
     dither,
@@ -21,9 +20,7 @@ from fgb.learners.trees.rules import (
     is_finer,
     is_heavier,
     is_in_subsample,
-    meeting_point,
     penalty_in_units,
-    rest,
     rounding_gain,
     units,
 )
@@ -77,7 +74,8 @@ class XlaEngine:
 
     histograms: Histograms
     categories: Categories
-    limits: Limits | None
+    limits: Limits
+    is_limited: bool = field(metadata={"static": True})  # If not, no work is compiled for them.
     depth: int = field(metadata={"static": True})
     rules: Rules = field(metadata={"static": True})
 
@@ -98,8 +96,8 @@ class XlaEngine:
         if n_rows > MOST_NARROW_ROWS:
             rules = rules._replace(count_bits=31, weight_bits=31, residual_bits=31)
         categories = Categories(np.flatnonzero(categorical), np.where(categorical, n_codes, 0))
-        own_limits = None if limits.are_idle else jax.tree.map(jnp.asarray, limits)
-        return cls(fastest_histograms(codes, depth), categories, own_limits, depth, rules)
+        histograms = fastest_histograms(codes, depth)
+        return cls(histograms, categories, limits, not limits.are_idle, depth, rules)
 
     @property
     def n_leaves(self) -> int:
@@ -114,7 +112,7 @@ class XlaEngine:
         # The shared rules mix integers, floats and truth values, whatever the user's settings.
         with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
             branches = None
-            if self.limits is not None:
+            if self.is_limited:
                 is_kept = is_in_subsample(jnp.arange(len(weight)), seed, self.limits.subsample)
                 residual, weight = residual * is_kept, weight * is_kept
                 branches = Branches.of_root(self.limits, seed)
@@ -175,27 +173,22 @@ class XlaEngine:
 
     def _split(self, targets: _Targets, nodes: _Nodes) -> _Splits:
         penalty = penalty_in_units(targets.mean_weight, nodes.units[1], self.rules)
-        scoring, limits, branches = Scoring(self.rules, penalty), self.limits, nodes.branches
-        if limits is not None and branches is not None:
-            unit = nodes.units[0] / nodes.units[1]
-            bounds = Bounds(branches.low / unit, branches.high / unit)
-            signs = limits.signs if len(limits.signs) else None
-            is_open = branches.open_features(limits.colsample)
-            scoring = Scoring(self.rules, penalty, is_open, signs, bounds)
+        scoring, branches = Scoring(self.rules, penalty), nodes.branches
+        if branches is not None:
+            scoring = scoring._replace(
+                is_open=branches.open_features(self.limits.colsample), signs=self.limits.signs
+            )
         cuts = choose_cuts(nodes.histograms, self.categories, scoring)
         sums = totals(nodes.histograms)
         splits = cuts.gain > rounding_gain(sums, penalty)
         moved = jnp.packbits(cuts.moves & splits[:, None], axis=1, bitorder="little")
         side = is_heavier(cuts.left, sums) | ~splits
         size = jnp.minimum(cuts.left.count, sums.count - cuts.left.count) * splits
-        if limits is not None and branches is not None:
-            middle = unit * meeting_point(cuts.left, rest(sums, cuts.left), penalty, bounds)
-            branches = branches.children(limits.groups, splits, cuts.feature, cuts.sign, middle)
         return _Splits(
             Level(cuts.feature, moved, gain_from_units(cuts.gain, *nodes.units)),
             Wanted(side.astype(np.int32), size.astype(np.int32)),
             can_split(sums, self.rules) & is_coarse(sums, cuts.gain, penalty),
-            branches,
+            branches and branches.children(self.limits.groups, splits, cuts.feature),
         )
 
     def _children(

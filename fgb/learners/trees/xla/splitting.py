@@ -9,15 +9,14 @@ from jax import lax
 from fgb.arrays import Array
 from fgb.learners.trees.rules import (
     TIE,
-    Bounds,
     Rules,
     Sums,
-    bounded_gain,
     category_key,
     gain,
     is_heavier,
     is_rare,
     ordering,
+    respects,
 )
 from fgb.model.bins import MISSING, N_CODES
 
@@ -28,24 +27,24 @@ class Categories(NamedTuple):
 
 
 class Scoring(NamedTuple):
-    """What a level's cuts are judged by. Constraints that do not apply are `None`."""
+    """What a level's cuts are judged by."""
 
     rules: Rules
     penalty: Array  # (nodes,)
     is_open: Array | None = None  # bool (nodes, features)
-    signs: Array | None = None  # (features,)
-    bounds: Bounds | None = None  # each (nodes,)
+    signs: Array = ()  # as in `Limits`
 
     def of_cuts(self, cumulative: Array, features: Array) -> tuple[Array, Array]:
         """The gains (nodes, cuts, features) with missing values on the left, and on the right."""
         node, penalty = as_sums(cumulative[:, :, -1:, :1]), self.penalty[:, None, None]
 
-        def score(left: Array) -> Array:
-            if self.signs is None or self.bounds is None:
-                return gain(as_sums(left), node, penalty, self.rules)
-            bounds = Bounds(*(bound[:, None, None] for bound in self.bounds))
+        def score(cumulative: Array) -> Array:
+            left = as_sums(cumulative)
+            gains = gain(left, node, penalty, self.rules)
+            if not len(self.signs):
+                return gains
             sign = ordering(self.signs[features], jnp.arange(N_CODES)[:, None] > 0)
-            return bounded_gain(as_sums(left), node, penalty, bounds, sign, self.rules)
+            return gains * respects(sign, left, node, penalty)
 
         return score(cumulative), score(cumulative - cumulative[:, :, MISSING, None])
 
@@ -57,7 +56,6 @@ class Cuts(NamedTuple):
     feature: Array
     moves: Array  # bool (nodes, N_CODES)
     left: Sums  # of the rows that stay
-    sign: Array  # that the children must respect
 
 
 def as_sums(histograms: Array) -> Sums:
@@ -109,8 +107,7 @@ def choose_cuts(histograms: Array, categories: Categories, scoring: Scoring) -> 
         as_sums(missing).count > 0, missing_moves, ~is_heavier(left, totals(cumulative))
     )
     moves = jnp.where(rank == MISSING, missing_moves[:, None], rank > cut[:, None])
-    sign = 0 if scoring.signs is None else ordering(scoring.signs[feature], cut > 0)
-    return Cuts(best, feature, moves & is_used, left, sign)
+    return Cuts(best, feature, moves & is_used, left)
 
 
 def _first_tie(gains: Array, best: Array) -> Array:
