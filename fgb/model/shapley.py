@@ -70,6 +70,16 @@ class TreeShapley(NamedTuple):
 
 @kernel
 def _add_values(game: TreeShapley, moved: Array, codes: Array, path: Path, out: Array) -> None:
+    if codes.shape[1] == 1:  # In this copy the compiler drops the loops over rows.
+        _visit_trees(game, moved, codes, path, out, 1)
+    else:
+        _visit_trees(game, moved, codes, path, out, codes.shape[1])
+
+
+@inlined
+def _visit_trees(
+    game: TreeShapley, moved: Array, codes: Array, path: Path, out: Array, n_rows: int
+) -> None:
     nodes = game.nodes
     for pair in range(len(game.moving)):
         tree, output = game.moving[pair, 0], game.moving[pair, 1]
@@ -82,18 +92,20 @@ def _add_values(game: TreeShapley, moved: Array, codes: Array, path: Path, out: 
             depth += 1
             node = path.node[depth] = children[parent, side]
             feature = path.feature[depth] = nodes.splits.feature[first + parent]
-            _follow(path, depth, codes[feature], moved[first + parent], side)
+            _follow(path, depth, codes[feature], moved[first + parent], side, n_rows)
             value = nodes.values[root + node, output] if node >= n_splits else 0.0
-            _descend(path, depth, game.points, share(cover[node], cover[parent]), value)
+            _descend(path, depth, game.points, share(cover[node], cover[parent]), value, n_rows)
             side = 0 if node < n_splits else 2
             while side == 2 and depth > 0:
-                _ascend(path, depth, game.points, game.weights, out[output, path.feature[depth]])
+                _ascend(
+                    path, depth, game.points, game.weights, out[output, path.feature[depth]], n_rows
+                )
                 depth -= 1
                 side = 1 if path.node[depth + 1] == children[path.node[depth], 0] else 2
 
 
 @inlined
-def _follow(path: Path, depth: int, codes: Array, moved: Array, side: int) -> None:
+def _follow(path: Path, depth: int, codes: Array, moved: Array, side: int, n_rows: int) -> None:
     """Find the rows that take this branch and all those above it on the same feature."""
     previous = depth - 1
     while previous > 0 and path.feature[previous] != path.feature[depth]:
@@ -101,7 +113,7 @@ def _follow(path: Path, depth: int, codes: Array, moved: Array, side: int) -> No
     path.previous[depth] = previous
     passed, passes = path.passes[previous], path.passes[depth]
     first, second, third, fourth = moved[0], moved[1], moved[2], moved[3]
-    for row in range(len(codes)):
+    for row in range(n_rows):
         code = codes[row]
         # Choosing among registers vectorises, where looking up the byte would not.
         word = (fourth if code & 64 else third) if code & 128 else (second if code & 64 else first)
@@ -109,7 +121,7 @@ def _follow(path: Path, depth: int, codes: Array, moved: Array, side: int) -> No
 
 
 @inlined
-def _descend(path: Path, depth: int, points: Array, part: float, value: float) -> None:
+def _descend(path: Path, depth: int, points: Array, part: float, value: float, n_rows: int) -> None:
     """Replace the feature's factor `f` in the product by the one that includes this branch."""
     previous = path.previous[depth]
     old_z = path.fraction[previous]
@@ -120,14 +132,14 @@ def _descend(path: Path, depth: int, points: Array, part: float, value: float) -
         undo = 1 / (t + (1 - t) * old_z)
         if_passes, if_fails_here = (t + (1 - t) * z) * undo, (1 - t) * z * undo
         above, reach, total = path.reach[depth - 1, k], path.reach[depth, k], path.total[depth, k]
-        for row in range(len(reach)):
+        for row in range(n_rows):
             if_fails = if_fails_here if passed[row] else part
             product = above[row] * (if_passes if passes[row] else if_fails)
             reach[row], total[row] = product, product * value
 
 
 @inlined
-def _ascend(path: Path, depth: int, points: Array, weights: Array, out: Array) -> None:
+def _ascend(path: Path, depth: int, points: Array, weights: Array, out: Array, n_rows: int) -> None:
     """Credit the branch's feature for the leaves below it, and hand their sum to the parent."""
     previous = path.previous[depth]
     old_z, z = path.fraction[previous], path.fraction[depth]
@@ -138,7 +150,7 @@ def _ascend(path: Path, depth: int, points: Array, weights: Array, out: Array) -
         if_passes = weights[k] * ((1 - z) / (t + (1 - t) * z) - credited)
         if_fails_here = weights[k] * (-1 / (1 - t) - credited)
         total, above = path.total[depth, k], path.total[depth - 1, k]
-        for row in range(len(total)):
+        for row in range(n_rows):
             if_fails, below = if_fails_here if passed[row] else 0.0, total[row]
             out[row] += below * (if_passes if passes[row] else if_fails)
             above[row] += below
