@@ -2,8 +2,6 @@
 
 import json
 import re
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from fgb.export.columns import distinct
 from fgb.export.trees import RARE, PlainTree, plain_trees, unwrap
 from fgb.fitted import FittedClassifier, FittedModel
 from fgb.model.additive import Model
+from fgb.model.file.archive import PathLike, replacing
 from fgb.model.links import NamedLink
 from fgb.model.wording import column_names
 
@@ -35,7 +34,7 @@ _ROWS = 1e9  # The format has covers as counts of rows, in 32 bits.
 
 
 def to_lightgbm(
-    model: FittedModel | Model, path: str | PathLike[str] | None = None, *, raw: bool = False
+    model: FittedModel | Model, path: PathLike | None = None, *, raw: bool = False
 ) -> str:
     """The model as text for `lightgbm.Booster(model_str=...)`, also written to `path` if given.
 
@@ -66,7 +65,8 @@ def to_lightgbm(
     sections += ["end of trees\n", _footer(schema)]
     text = "\n".join(sections)
     if path is not None:
-        Path(path).write_bytes(text.encode())
+        with replacing(path) as file:
+            file.write(text.encode())
     return text
 
 

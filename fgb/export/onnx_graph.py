@@ -50,15 +50,13 @@ class Graph:
         self._graph.node.append(onnx.helper.make_node("Identity", [value], [name]))
         self._graph.output.append(_tensor(name, dtype, shape))
 
-    def finish(self, metadata: dict[str, str], path: Any) -> ModelProto:
+    def finish(self, metadata: dict[str, str]) -> ModelProto:
         opsets = [onnx.helper.make_opsetid(*pair) for pair in _OPSETS.items()]
         # The oldest version that will do: runtimes refuse any that is newer than they are.
         model = onnx.helper.make_model_gen_version(
             self._graph, opset_imports=opsets, producer_name="fgb"
         )
         onnx.helper.set_model_props(model, metadata)
-        if path is not None:
-            onnx.save(model, path, format="protobuf")
         return model
 
     def _constant(self, value: Any) -> Value:

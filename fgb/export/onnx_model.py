@@ -1,7 +1,6 @@
 """A model as an ONNX graph: columns, trees, link and classes."""
 
 import json
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,14 @@ from fgb.export.onnx_links import apply_link
 from fgb.export.trees import RARE, PlainTree, plain_trees, unwrap
 from fgb.fitted import FittedClassifier, FittedModel
 from fgb.model.additive import Model
+from fgb.model.file.archive import PathLike, replacing
 from fgb.model.wording import column_names
 
 _AT_MOST, _IS_MEMBER = 0, 6  # the modes of a node
 _UNUSED_LEAVES = 2
 
 
-def to_onnx(model: FittedModel | Model, path: str | PathLike[str] | None = None) -> ModelProto:
+def to_onnx(model: FittedModel | Model, path: PathLike | None = None) -> ModelProto:
     """The model as a float64 ONNX graph, also written to `path` if given.
 
     A model fitted on an array of numbers takes the matrix "X", and any other takes one vector a
@@ -41,7 +41,11 @@ def to_onnx(model: FittedModel | Model, path: str | PathLike[str] | None = None)
         prediction, linked_shape = apply_link(op, additive, scores)
         op.output("prediction", prediction, float, linked_shape)
     op.output("raw", scores, float, shape)
-    return op.finish({key: json.dumps(own, default=str) for key, own in metadata.items()}, path)
+    exported = op.finish({key: json.dumps(own, default=str) for key, own in metadata.items()})
+    if path is not None:
+        with replacing(path) as file:
+            file.write(exported.SerializeToString())
+    return exported
 
 
 def _read(op: Graph, schema: Schema) -> Value:

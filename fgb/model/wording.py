@@ -1,11 +1,15 @@
 """A model's columns, times and learners, in the user's terms."""
 
+from datetime import timedelta
+
 import numpy as np
 
 from fgb.data import Schema
 from fgb.model.additive import Model
 from fgb.model.basis import Basis, Curve
 from fgb.model.parametric import Coefficients, Landmarks, Network
+
+_LONGEST_DURATION = 20 * 365 * 86_400e6  # microseconds
 
 
 def column_names(schema: Schema) -> list[str]:
@@ -31,4 +35,9 @@ def time_as_text(microseconds: float) -> str:
     """The last whole microsecond up to this one, in UTC, with no more digits than it needs."""
     if not np.isfinite(microseconds):
         return str(microseconds)
-    return str(np.datetime_as_string(np.datetime64(int(microseconds // 1), "us"), unit="auto"))
+    whole = int(microseconds // 1)
+    date = str(np.datetime_as_string(np.datetime64(whole, "us"), unit="auto"))
+    # A schema does not tell durations from dates, so a time that could be either is shown as both.
+    if abs(whole) < _LONGEST_DURATION:
+        return f"{date} [{timedelta(microseconds=whole)}]"
+    return date
