@@ -16,7 +16,7 @@ from tasks import synthetic
 
 import fgb
 
-CASES = [(3, 100, 1000), (6, 100, 1000), (12, 20, 200)]  # depth, trees and rows to explain
+CASES = [(3, 100, 1000), (6, 100, 1000), (12, 20, 100)]  # depth, trees and rows to explain
 
 
 def seconds(call) -> float:

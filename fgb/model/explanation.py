@@ -1,7 +1,8 @@
 """Split raw scores into a base value and each feature's contribution."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,7 +12,6 @@ from fgb.cpu.threads import count_threads, each, spans
 from fgb.data import Schema
 from fgb.devices import to_host
 from fgb.model.additive import Model
-from fgb.model.bins import Bins
 from fgb.model.effects import effects, is_additive
 from fgb.model.nodes import Nodes, is_forest
 from fgb.model.parts import parts
@@ -76,17 +76,16 @@ class _Time:
 
 def explain(model: Model, X: Any, n_jobs: int | None = None) -> Explanation:
     """Path-dependent TreeSHAP for trees, and each feature's centred term for additive learners."""
-    threads = count_threads(n_jobs)
-    if (explainer := _EXPLAINERS.get(model)) is None:
-        explainer = _EXPLAINERS[model] = _Explainer.of(model)
-    data, outputs = to_host(model.schema.read(X)), np.shape(model.start)
-    values = np.zeros((*data.shape, *outputs))
-    each(
-        lambda rows: explainer.add_to(values[rows], data[rows]), spans(len(values), BLOCK), threads
-    )
+    if (explainers := _EXPLAINERS.get(model)) is None:
+        explainers = _EXPLAINERS[model] = [_Explainer.of(part) for part in parts(model)]
+    data, base = to_host(model.schema.read(X)), np.asarray(model.start)
+    values = np.zeros((*data.shape, *base.shape))
+    for explainer in explainers:
+        explainer.add_to(values, data, count_threads(n_jobs))
+        base = base + explainer.mean
     return Explanation(
         values,
-        np.full((len(values), *outputs), explainer.base),
+        np.full((len(values), *base.shape), base),
         data,
         column_names(model.schema),
         list(model.outputs) if model.outputs else None,
@@ -94,38 +93,34 @@ def explain(model: Model, X: Any, n_jobs: int | None = None) -> Explanation:
     )
 
 
-@dataclass(frozen=True)
-class _Explainer:
-    """All that does not depend on the rows."""
+class _Explainer(NamedTuple):
+    """For the rounds of one learner."""
 
-    base: Floats
-    forests: list[tuple[Bins, TreeShapley]]
-    additive: list[Model]
+    mean: Floats  # of their sum over the training rows
+    contributions: Callable[[Array], Floats]
+    block: int  # the rows to give it at a time
 
     @classmethod
-    def of(cls, model: Model) -> "_Explainer":
-        base, forests, additive = np.asarray(model.start), [], []
-        for part in parts(model):
-            if is_forest(part):
-                assert isinstance(part.encoder, Bins)
-                forests.append((part.encoder, trees := TreeShapley.of(Nodes.of(part.terms))))
-                base = base + trees.mean.reshape(base.shape)
-            elif is_additive(part):
-                additive.append(part)
-                base = base + effects(part, np.empty((0, len(model.schema.fields))))[0]
-            else:
-                raise ValueError(
-                    "Exact explanations exist for Trees, Linear and Splines, but this model has "
-                    f"rounds of {learner_name(part)}. Use scikit-learn's `permutation_importance`, "
-                    "or `shap.Explainer(model.predict_raw, X)` for estimates."
-                )
-        return cls(base, forests, additive)
+    def of(cls, part: Model) -> Self:
+        if is_forest(part):
+            trees = TreeShapley.of(Nodes.of(part.terms))
+            mean = trees.mean.reshape(np.shape(part.start))
+            return cls(mean, lambda data: trees(part.encoder(data)), BLOCK)
+        if is_additive(part):
+            mean, _ = effects(part, np.empty((0, len(part.schema.fields))))
+            return cls(mean, lambda data: effects(part, data)[1], 8192)
+        raise ValueError(
+            "Exact explanations exist for Trees, Linear and Splines, but this model has rounds of "
+            f"{learner_name(part)}. Use scikit-learn's `permutation_importance`, or "
+            "`shap.Explainer(model.predict_raw, X)` for estimates."
+        )
 
-    def add_to(self, values: Floats, data: Array) -> None:
-        for bins, trees in self.forests:
-            values += trees(bins(data)).reshape(values.shape)
-        for part in self.additive:
-            values += effects(part, data)[1]
+    def add_to(self, values: Floats, data: Array, threads: int) -> None:
+        def add(rows: slice) -> None:
+            values[rows] += self.contributions(data[rows]).reshape(-1, *values.shape[1:])
+
+        each(add, spans(len(values), self.block), threads)
 
 
-_EXPLAINERS: WeakKeyDictionary[Model, _Explainer] = WeakKeyDictionary()
+# Preparing a model takes longer than explaining a row.
+_EXPLAINERS: WeakKeyDictionary[Model, list[_Explainer]] = WeakKeyDictionary()

@@ -21,14 +21,16 @@ def column_names(schema: Schema) -> list[str]:
 
 def learner_name(part: Model) -> str:
     """What a user would call the learner of one of a model's `parts`, other than trees."""
-    match part.encoder, part.terms[0].predictor:
+    predictor = part.terms[0].predictor
+    match part.encoder, predictor:
         case Landmarks(), _:
             return "Kernel"
         case Basis(), Network():
             return "MLP"
         case Basis(blocks=blocks), Coefficients():
             return "Splines" if any(isinstance(block, Curve) for block in blocks) else "Linear"
-    return f"another learner (`{type(part.terms[0].predictor).__name__}`)"
+    # The adapter for scikit-learn, which keeps `regressors`, cannot be imported without it.
+    return type(getattr(predictor, "regressors", [predictor])[0]).__name__
 
 
 def time_as_text(microseconds: float) -> str:
