@@ -8,12 +8,16 @@ from .boosting import Booster as Booster
 from .boosting import Report as Report
 from .boosting import State as State
 from .comparison import compare as compare
+from .data import ALL as ALL
 from .estimators import FGBClassifier as FGBClassifier
+from .estimators import FGBRanker as FGBRanker
 from .estimators import FGBRegressor as FGBRegressor
+from .estimators import scorer as scorer
 from .fitted import load as load
 from .losses import Loss as Loss
 from .losses import loss as loss
 from .losses import margin_loss as margin_loss
+from .losses.parameters import learn as learn
 from .losses.report import check_loss as check_loss
 from .steps.proof import descent_bound as descent_bound
 from .theory import certify as certify

@@ -1,7 +1,7 @@
 """Prove a fitted model's rounds again, from the model and the data alone."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,16 +9,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from fgb.arrays import Array, float64
 from fgb.boosting import State
+from fgb.boosting.learning import descends
 from fgb.cpu.threads import count_threads
-from fgb.data import encode_classes, read_datasets
+from fgb.data.dataset import read_dataset
 from fgb.devices import to_host
-from fgb.estimators import FGBClassifier
+from fgb.estimators.base import BaseFGB
+from fgb.estimators.classifier import encode_like
+from fgb.fitted import FittedClassifier, FittedModel
 from fgb.losses import LossLike, as_loss
 from fgb.losses.objective import Objective, Point
+from fgb.losses.parameters import flatten
 from fgb.losses.tracing import trace
 from fgb.model.additive import Model, Term
 from fgb.rows import HostRows
-from fgb.steps import Line
+from fgb.steps import Leaves, Line
 from fgb.steps.certificate import Certificate
 from fgb.steps.proof import Kind, no_step, prove, unproved
 
@@ -75,29 +79,33 @@ def verify(
     Args:
         model: A fitted estimator, a `Booster`'s state, or a bare model, which has no history to
             compare with.
-        loss: Needed for a bare model. Otherwise it defaults to the loss of the fit.
+        loss: Needed for a bare or a loaded model. Otherwise it defaults to the loss of the fit.
     """
     if isinstance(model, Model):
         if loss is None:
             raise ValueError("A bare model does not hold its loss. Pass `loss=`.")
         history = None
     elif isinstance(model, State):
-        loss = loss or model.problem.objective.loss.program.loss.with_params(
-            **{k: float(v) for k, v in model.problem.objective.loss.floats.items()}
-        )
+        traced = model.problem.objective.loss
+        floats = {name: float(value) for name, value in traced.floats.items()}
+        loss = loss or traced.program.loss.with_params(**floats)
         model, history = model.model, model.history
-    else:
+    elif isinstance(model, BaseFGB):
         check_is_fitted(model)
-        if isinstance(model, FGBClassifier):
-            y = encode_classes(y, model.classes_, sample_weight)
-        model, history, loss = model.model_, model.history_, loss or model.loss_
+        loss = loss or model.loss_
+    elif loss is None:
+        raise ValueError("A model file does not hold its loss. Pass `loss=`.")
 
-    data, _ = read_datasets(X, y, sample_weight, None, None, None)
-    values = to_host(model.schema.read(X))
+    loss = as_loss(loss)
+    roles = loss.roles
+    if isinstance(model, FittedClassifier):
+        roles, y, sample_weight = encode_like(model, loss, y, sample_weight)
+    if isinstance(model, FittedModel):
+        model, history = model.model_, model.history_
+    data = read_dataset(roles, X, y, sample_weight, schema=model.schema)
     with float64():
-        objective = Objective.of(trace(as_loss(loss)), data.labels, data.weights)
-        features = model.encoder(values if data.origin is None else values[data.origin])
-        rounds = list(_replay(model, objective, features))
+        objective = Objective.of(trace(loss, data.layout), data.labels, data.weights)
+        rounds = list(_replay(model, objective, model.encoder(to_host(data.table.values))))
     table = {name: np.array([r[k] for r in rounds]) for k, name in enumerate(_Round._fields)}
     length, slack = table.pop("length"), _SLACK * table.pop("rounding")
     table["proved"] = table["proved"].astype(bool)
@@ -115,15 +123,20 @@ def verify(
 
 def _replay(model: Model, objective: Objective, features: Any) -> Iterator[_Round]:
     rows = HostRows(count_threads(None))
-    point = objective.point(rows, np.full(len(objective.labels), model.start))
+    point = objective.point(rows, objective.constant(model.start))
     for term in model.terms:
-        line, steps = _line(rows, objective, point, term, features), np.array(term.steps, float)
-        steps[line.sq_norm == 0] = 0.0  # A leaf with no rows changes no score.
+        line, steps = _line(rows, objective, point, term, features)
+        steps = np.where(line.sq_norm == 0, 0.0, steps)  # A leaf with no rows changes no score.
         proof = prove(line, steps) if steps.any() else no_step(line)
         if not (is_proved := np.array_equal(proof.steps, steps)):  # It had to be shortened.
             proof = unproved(line, steps)
         certificate = Certificate.of(line, proof, 1.0)
-        point = objective.point(rows, rows.add(point.scores, line.moves(steps)))
+        scores = rows.add(point.scores, line.moves(steps))
+        if term.parameters:
+            learnt = flatten(objective.loss.program.loss.learnt, term.parameters)
+            is_proved &= descends(rows, objective, scores, learnt, point.rounding)
+            objective = objective._replace(loss=replace(objective.loss, learnt=learnt))
+        point = objective.point(rows, scores)
         yield _Round(
             risk=point.risk,
             bound=certificate.bound,
@@ -134,11 +147,14 @@ def _replay(model: Model, objective: Objective, features: Any) -> Iterator[_Roun
         )
 
 
-def _line(rows: HostRows, objective: Objective, point: Point, term: Term, features: Any) -> Line:
-    output = np.asarray(term.predictor(features))
-    if output.dtype.kind == "u":
-        n_leaves = len(term.steps)
-        if output.max() >= n_leaves:
-            raise ValueError(f"A term has {n_leaves} steps but sends rows to leaf {output.max()}.")
-        return Line.through_leaves(rows, objective, point, output, n_leaves, 0.0)
-    return Line.along(rows, objective, point, output.astype(float))
+def _line(
+    rows: HostRows, objective: Objective, point: Point, term: Term, features: Any
+) -> tuple[Line, Array]:
+    """The line of a term's update, and the steps along it that make the update."""
+    output, values = np.asarray(term.predictor(features)), np.array(term.steps, float)
+    if output.dtype.kind != "u":
+        return Line.along(rows, objective, point, output.astype(float)), values
+    if output.max() >= len(values):
+        raise ValueError(f"A term has {len(values)} steps but sends rows to leaf {output.max()}.")
+    line = Leaves.tally(rows, objective, point, output, len(values), 0.0).line(values)
+    return line, line.proposal

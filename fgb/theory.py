@@ -5,15 +5,15 @@ are `r = -dloss/dz`. `loss` is a function of one row, a `Loss`, or the name of a
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fgb.arrays import Floats, float64
-from fgb.data import read_labels, read_weights
+from fgb.data import Roles, read_labels, read_weights
 from fgb.losses import LossLike, as_loss
-from fgb.losses.checks import slopes
+from fgb.losses.checks import require_domain, slopes
 from fgb.losses.objective import Objective
 from fgb.losses.tracing import trace
 from fgb.rows import HostRows, as_column
@@ -44,7 +44,7 @@ class StepCertificate:
 
 
 def risk(loss: LossLike, y: Any, scores: Any, sample_weight: Any = None) -> float:
-    """The mean loss. `scores` holds one number a row, or one for all rows."""
+    """The mean loss. `scores` holds a score for each row, or one for all rows."""
     with float64():
         objective, (scores,) = _read(loss, y, sample_weight, scores=scores)
         return float(objective.risk(_ROWS, scores))
@@ -54,6 +54,8 @@ def residuals(loss: LossLike, y: Any, scores: Any) -> Floats:
     """Minus the derivative of each row's loss with respect to its score."""
     with float64():
         objective, (scores,) = _read(loss, y, None, scores=scores)
+        if objective.groups is not None:
+            return objective.point(_ROWS, scores).residual
         return -slopes(objective.loss, _ROWS, objective.labels, scores)
 
 
@@ -70,8 +72,12 @@ def certify(
         objective, (scores, h) = _read(loss, y, sample_weight, scores=scores, direction=direction)
         point = objective.point(_ROWS, scores)
         if not math.isfinite(point.risk):
-            row = (~np.isfinite(objective.row_losses(_ROWS, scores))).argmax()
-            raise ValueError(f"The loss is not finite at the given scores, first in row {row}.")
+            where = ""
+            if objective.groups is None:
+                where = (
+                    f", first in row {np.isfinite(objective.row_losses(_ROWS, scores)).argmin()}"
+                )
+            raise ValueError(f"The loss is not finite at the given scores{where}.")
         line = Line.along(_ROWS, objective, point, h)
 
         proofs = [_theorem(line, step)]
@@ -128,16 +134,24 @@ def _read(
     loss: LossLike, y: Any, sample_weight: Any, **columns: Any
 ) -> tuple[Objective, list[Floats]]:
     """The objective and the named columns, without the rows that have no weight."""
-    n_rows = len(y)
-    if n_rows == 0:
+    loss = as_loss(loss)
+    if np.ndim(columns["scores"]) == 2 and loss.outputs is None:
+        loss = replace(loss, outputs=np.shape(columns["scores"])[1])
+    weights = read_weights(sample_weight, None)
+    labels, layout = read_labels(y, loss.roles, None if weights is None else len(weights), weights)
+    if not len(labels):
         raise ValueError("y has no rows.")
-    weights = read_weights(sample_weight, n_rows)
-    kept = slice(None) if weights is None else weights > 0
-    labels, *values = (
-        read_labels(np.full(n_rows, c) if np.ndim(c) == 0 else c, n_rows, name, weights)[kept]
-        for name, c in {"y": y, **columns}.items()
-    )
+    traced, kept = trace(loss, layout), slice(None) if weights is None else weights > 0
+    require_domain(traced, labels[kept])
+    shape, values = (len(labels), *traced.convention.shape), []
+    for name, given in columns.items():
+        is_shared = np.shape(given) in ((), shape[1:])
+        given = np.broadcast_to(given, shape) if is_shared else given
+        column, _ = read_labels(given, Roles(), len(labels), weights, name)
+        if column.shape != shape:
+            raise ValueError(f"`{name}` has shape {column.shape}, but the loss needs {shape}.")
+        # Adding zero turns -0.0 into 0.0, as a step of length zero would.
+        values.append(as_column(column[kept] + 0.0))
     if weights is not None:
         weights = weights[kept] / weights[kept].mean()
-    # Adding zero turns -0.0 into 0.0, as a step of length zero would.
-    return Objective.of(trace(as_loss(loss)), labels, weights), [as_column(v + 0.0) for v in values]
+    return Objective.of(traced, labels[kept], weights), values

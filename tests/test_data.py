@@ -189,7 +189,7 @@ X, Y = line(5)
         ({"y": [0, 1, 2, None, 4]}, "y contains NaN.*row 3"),
         ({"y": list("abcde")}, "y must be numeric"),
         ({"y": Y[:4]}, "y has 4 rows.* 5"),
-        ({"y": np.c_[Y, Y]}, r"one value a row.*\(5, 2\)"),
+        ({"y": np.ones((5, 2, 2))}, r"one value a row.*\(5, 2, 2\)"),
         ({"sample_weight": [1, -1, 1, 1, 1]}, "negative.*row 1"),
         ({"sample_weight": [1, 1, 1, 1, np.nan]}, "sample_weight contains NaN.*row 4"),
         ({"sample_weight": np.zeros(5)}, "zero in every row"),
@@ -214,7 +214,7 @@ def test_bad_data_is_named(arguments, message):
     ("arguments", "message"),
     [
         ({"y": ["a"] * 5}, "only one class"),
-        ({"y": list("abcab")}, "Only binary.*3 classes"),
+        ({"y": np.c_[Y, Y]}, "only 0 and 1.*target="),
         ({"y": ["a", "b", None, "a", "b"]}, "missing label.*row 2"),
         ({"y": list("ababa"), "X_val": X, "y_val": list("ababc")}, "Row 4 of y_val is 'c'"),
     ],

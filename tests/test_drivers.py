@@ -68,7 +68,7 @@ def test_both_drivers_give_the_same_history(learner, loss, rule):
     looped, scanned = fit(False), fit(True)
     assert looped.risk < 0.99 * looped.initial_risk
     for name, column in looped.history.items():
-        expected = list(column) if name == "proof" else pytest.approx(column, rel=1e-8)
+        expected = list(column) if column.dtype.kind == "U" else pytest.approx(column, rel=1e-8)
         assert list(scanned.history[name]) == expected
     assert scanned.model.predict(X) == pytest.approx(looped.model.predict(X))
     assert scanned.model.predict(X[:500]) == pytest.approx(scanned.scores)

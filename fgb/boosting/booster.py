@@ -11,17 +11,19 @@ import numpy as np
 
 from fgb.arrays import Array, Floats
 from fgb.boosting.drivers import loop_rounds, scan_rounds
+from fgb.boosting.fit import Fit, flatten
 from fgb.boosting.history import Report, tabulate
+from fgb.boosting.learning import Learning, at
 from fgb.boosting.metric import DirectionName, initial_metric, linearise
 from fgb.boosting.placement import Placement
-from fgb.boosting.round import Carry, HeldOut, Method, Problem
+from fgb.boosting.round import Carry, HeldOut, Memory, Method, Problem, add_term
 from fgb.bounds import Interval
 from fgb.cpu.threads import count_threads
 from fgb.data import Dataset, read_datasets
-from fgb.devices import DeviceName, require_gpu
-from fgb.learners import Learner, Trees
+from fgb.devices import DeviceName, require_gpu, to_host
+from fgb.learners import Trees, as_learner
 from fgb.losses import LossLike, as_loss
-from fgb.losses.checks import checked_start, unsupported_operation
+from fgb.losses.checks import checked_start, require_domain, unsupported_operation
 from fgb.losses.objective import Objective
 from fgb.losses.tracing import TracedLoss, trace
 from fgb.model.additive import Model
@@ -32,7 +34,7 @@ from fgb.steps import Certified, StepRule
 
 Schedule = Callable[[int], Any]
 
-_full_like = jax.jit(jnp.full_like)
+_broadcast = jax.jit(jnp.broadcast_to, static_argnums=1)
 _MOST_ROWS_STARTED_ON_HOST = 65_536  # These take no time there, and compile nothing new.
 
 
@@ -43,6 +45,7 @@ class State:
     model: Model
     initial_risk: float
     reports: tuple[Report, ...]
+    memories: tuple[Memory | None, ...]  # one a round; a resumed fit has only its later ones
     problem: Problem
     carry: Carry
     placement: Placement
@@ -59,6 +62,12 @@ class State:
     @property
     def history(self) -> dict[str, Array]:
         return tabulate(self.reports)
+
+    def as_fit(self, n_rounds: int | None = None) -> Fit:
+        """The fit so far, or after its first `n_rounds`, without the data."""
+        model = replace(self.model, terms=self.model.terms[:n_rounds])
+        memory = self.memories[len(model.terms) - 1] if model.terms else None
+        return Fit(model, self.initial_risk, self.reports[:n_rounds], flatten(memory))
 
     def __repr__(self) -> str:
         return f"State(rounds={len(self.reports)}, risk={self.risk:.6g})"
@@ -88,7 +97,7 @@ class Booster:
         self,
         loss: LossLike,
         *,
-        learner: Learner | None = None,
+        learner: Any = None,
         step: StepRule | None = None,
         direction: DirectionName = "auto",
         learning_rate: float | Schedule = 0.1,
@@ -96,14 +105,10 @@ class Booster:
         n_jobs: int | None = None,
         random_state: int | None = None,
     ) -> None:
-        learner = Trees() if learner is None else learner
+        learner = as_learner(learner)
         rule = Certified() if step is None else step
-        for name, value, protocol, example in (
-            ("learner", learner, Learner, "fgb.learners.Trees()"),
-            ("step", rule, StepRule, "fgb.steps.Certified()"),
-        ):
-            if isinstance(value, type) or not isinstance(value, protocol):
-                raise TypeError(f"`{name}` must be an object like `{example}`, not {value!r}.")
+        if isinstance(rule, type) or not isinstance(rule, StepRule):
+            raise TypeError(f"`step` must be an object like `fgb.steps.Certified()`, not {rule!r}.")
         if direction not in get_args(DirectionName):
             raise ValueError(
                 f"`direction` must be in {get_args(DirectionName)}, not {direction!r}."
@@ -136,7 +141,10 @@ class Booster:
         sample_weight_val: Any = None,
     ) -> State:
         """Check the data and the loss, prepare the learner, and fit the constant model."""
-        return self.start(*read_datasets(X, y, sample_weight, X_val, y_val, sample_weight_val))
+        roles = self.loss.roles
+        return self.start(
+            *read_datasets(roles, X, y, sample_weight, X_val, y_val, sample_weight_val)
+        )
 
     def step(self, state: State) -> tuple[State, Report]:
         """One more round."""
@@ -151,12 +159,18 @@ class Booster:
             point = point._replace(residual=point.residual.copy(), weight=point.weight.copy())
         return self.advance(replace(state, carry=state.carry._replace(point=point)), n_rounds)
 
-    def start(self, data: Dataset, held_out: Dataset | None = None, quiet: bool = False) -> State:
-        """`init`, for data that has been read."""
+    def start(
+        self,
+        data: Dataset,
+        held_out: Dataset | None = None,
+        earlier: Fit | None = None,
+        quiet: bool = False,
+    ) -> State:
+        """`init`, for data that has been read; or the state in which an `earlier` fit ended."""
         rows = HostRows(self.threads)
         place = Placement.choose(self.method, self.device, data.table.values)
         with place.active():
-            loss = trace(self.loss)
+            loss = trace(self.loss, data.layout)
             objective = _objective(loss, data, place).with_hessian(rows)
             start = checked_start(objective, rows, data.origin)
             if not quiet and (operation := unsupported_operation(loss)):
@@ -167,25 +181,37 @@ class Booster:
                 )
             table = data.table._replace(values=place.put(data.table.values))
             encoder, features = place.method.learner.prepare(table, data.weights, self.threads)
-            metric = initial_metric(objective, rows, start, self.direction)
-            scores = _constant_like(objective.labels, start)
-            point, metric = linearise(rows, objective, metric, scores)
-            problem, carry = Problem(objective, features, None), Carry(point, metric, None)
+            names = self.loss.outputs if isinstance(self.loss.outputs, tuple) else None
+            link = self.loss.link or NamedLink("identity")
+            model = Model(data.schema, encoder, start, link, (), names, self.loss.distribution)
+            memory = Memory(
+                initial_metric(objective, rows, start, self.direction), Learning.of(loss)
+            )
+            if earlier is not None:
+                model, memory = earlier.continued_by(model, memory)
+
+            scores = _scores(model, data, objective)
+            point, metric = linearise(rows, at(objective, memory.learning), memory.metric, scores)
+            problem = Problem(objective, features, None)
+            carry = Carry(point, memory._replace(metric=metric), None)
             if held_out is not None:
                 objective = _objective(loss, held_out, place)
                 features = encoder(place.put(held_out.table.values))
                 problem = problem._replace(held_out=HeldOut(objective, features))
-                carry = carry._replace(held_out_scores=_constant_like(objective.labels, start))
+                carry = carry._replace(held_out_scores=_scores(model, held_out, objective))
             if place.device is not None:
                 problem, carry = jax.device_put((problem, carry), place.device)
-        model = Model(data.schema, encoder, start, self.loss.link or NamedLink("identity"))
-        return State(model, float(point.risk), (), problem, carry, place)
+        if earlier is None:
+            return State(model, float(point.risk), (), (), problem, carry, place)
+        earlier.require_risk(float(point.risk), float(point.rounding))
+        memories = (*[None] * len(earlier.reports), memory)[1:]
+        return State(model, earlier.initial_risk, earlier.reports, memories, problem, carry, place)
 
     def check(self, data: Dataset) -> None:
         """Raise the errors that `start` would raise about the loss."""
         place = Placement.choose(self.method, self.device, data.table.values)
         with place.active():
-            objective = _objective(trace(self.loss), data, place)
+            objective = _objective(trace(self.loss, data.layout), data, place)
             checked_start(objective, HostRows(self.threads), data.origin)
 
     def advance(self, state: State, n_rounds: int) -> State:
@@ -201,8 +227,9 @@ class Booster:
                 carry, outcomes = loop_rounds(*arguments, self.threads)
         terms = (*state.model.terms, *(outcome.term for outcome in outcomes))
         reports = (*state.reports, *map(Report.of, outcomes))
+        memories = (*state.memories, *(outcome.memory for outcome in outcomes))
         model = replace(state.model, terms=terms)
-        return replace(state, model=model, reports=reports, carry=carry)
+        return replace(state, model=model, reports=reports, memories=memories, carry=carry)
 
     def rate_at(self, round_number: int) -> float:
         if not callable(self.learning_rate):
@@ -214,7 +241,9 @@ class Booster:
 
 
 def _objective(loss: TracedLoss, data: Dataset, place: Placement) -> Objective:
-    if place.device is None or len(data.labels) <= _MOST_ROWS_STARTED_ON_HOST:
+    require_domain(loss, data.labels, data.origin)
+    is_plain = data.labels.ndim == 1 and loss.convention.is_scalar
+    if place.device is None or len(data.labels) <= _MOST_ROWS_STARTED_ON_HOST or not is_plain:
         return Objective.of(loss, data.labels, data.weights)
     ends = Interval(np.float64(data.labels.min()), np.float64(data.labels.max()))
     labels, weights = _upload((data.labels, data.weights))
@@ -227,5 +256,15 @@ def _upload(columns: Any) -> Any:
     return jax.tree.map(lambda column: column.astype(float), columns)
 
 
-def _constant_like(column: Array, value: float) -> Array:
-    return (np.full_like if isinstance(column, np.ndarray) else _full_like)(column, value)
+def _scores(model: Model, data: Dataset, objective: Objective) -> Array:
+    if model.terms:
+        features, scores = (
+            model.encoder(to_host(data.table.values)),
+            objective.constant(model.start),
+        )
+        for term in model.terms:  # One by one, which rounds as training did.
+            scores = add_term(HostRows(), scores, term, features) if term.steps.any() else scores
+        return scores
+    if isinstance(objective.labels, np.ndarray):
+        return objective.constant(model.start)
+    return _broadcast(np.float64(model.start), objective.labels.shape)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from fgb.arrays import Array
-from fgb.boosting.round import Carry, Method, Outcome, Problem, boost_round
+from fgb.boosting.round import Carry, Memory, Method, Outcome, Problem, boost_round
 from fgb.cuda.launching import AS_GRAPH
 from fgb.learners.trees.xla.levels import FullTree, prune
 from fgb.model.additive import Term
@@ -24,6 +24,7 @@ class _Record(NamedTuple):
     """An `Outcome` with its scalars in one array, because a GPU stores each array by itself."""
 
     term: Term
+    memory: Memory
     numbers: Array
 
 
@@ -59,8 +60,9 @@ def scan_chunk(
 
     @jax.jit
     def one_round(carry: Carry, rate: Array, seed: Array) -> tuple[Carry, _Record]:
-        carry, (term, certificate, *risks) = boost_round(method, rows, problem, carry, rate, seed)
-        return carry, _Record(term, jnp.array([*certificate, *risks], float))
+        carry, outcome = boost_round(method, rows, problem, carry, rate, seed)
+        numbers = *outcome.certificate, outcome.risk, outcome.validation, outcome.parameter_proof
+        return carry, _Record(outcome.term, outcome.memory, jnp.array(numbers, float))
 
     def add_round(k: Array, so_far: tuple[Carry, _Record]) -> tuple[Carry, _Record]:
         carry, record = one_round(so_far[0], rates[k], seeds[k])
@@ -72,12 +74,14 @@ def scan_chunk(
 
 
 def _unstack(stacked: _Record, n_rounds: int) -> list[Outcome]:
-    term, numbers = jax.tree.map(lambda column: column[:n_rounds], stacked)
+    term, memory, numbers = jax.tree.map(lambda column: column[:n_rounds], stacked)
     if isinstance(term.predictor, FullTree):
         terms = prune(term)
     else:
         terms = [jax.tree.map(itemgetter(k), term) for k in range(n_rounds)]
+    columns, structure = jax.tree.flatten(memory)
+    memories = [jax.tree.unflatten(structure, [c[k] for c in columns]) for k in range(n_rounds)]
     return [
-        Outcome(term, Certificate._make([*proved, int(kind)]), risk, validation)
-        for term, (*proved, kind, risk, validation) in zip(terms, numbers.tolist(), strict=True)
+        Outcome._make((term, Certificate._make(own[:-3]), *own[-3:], memories[k], ""))
+        for k, (term, own) in enumerate(zip(terms, numbers.tolist(), strict=True))
     ]

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from fgb.arrays import Array, Floats
+from fgb.losses.curvature import FEW_OUTPUTS, positive, random_signs
 from fgb.losses.objective import Objective, Point, point_row, weighted
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows
@@ -40,21 +41,22 @@ class Metric(NamedTuple):
 
 
 def initial_metric(
-    objective: Objective, rows: Rows, start: float, direction: DirectionName
+    objective: Objective, rows: Rows, start: Array, direction: DirectionName
 ) -> Metric:
     """Choose the weights, and take their scale from the loss itself."""
     if direction == "gradient":
         return Metric()
     sample = objective.sample(128)
-    scores = np.full(len(sample.labels), start)
-    point, _ = linearise(rows, sample, Metric(np.float64(0.0)), scores)
-    force = np.abs(point.residual)
-    radius = _natural_radius(sample, rows, start, np.sign(point.residual))
-    stiffness = force.mean() / radius or np.float64(1.0)
-    is_curved = point.weight > 0.01 * weighted(sample.weights, stiffness)
+    point = sample.newton_point(rows, sample.constant(start), np.zeros_like(start)[()])
+    force, weight = np.abs(point.residual), np.asarray(point.weight)
+    if objective.groups is not None:  # One search along the whole direction finds the scale.
+        return Metric(floor=1e-12 * weight.mean(axis=0)) if weight.any() else Metric()
+    radius = _natural_radii(sample, rows, start, np.sign(point.residual))
+    stiffness = np.where(force.any(axis=0), force.mean(axis=0) / radius, 1.0)[()]
+    is_curved = weight > 0.01 * np.multiply.outer(weighted(sample.weights, 1.0), stiffness)
     if (
         direction == "newton"
-        or force @ is_curved >= _CURVED_SHARE * force.sum()
+        or np.mean((force * is_curved).sum(axis=0) >= _CURVED_SHARE * force.sum(axis=0)) >= 0.5
         or _redescends(sample, rows, start, point.residual, 16 * radius)
     ):
         return Metric(floor=1e-12 * stiffness)
@@ -69,16 +71,16 @@ def linearise(
     spent: tuple[Array, ...] = (),
 ) -> tuple[Point, Metric]:
     """The point at `scores`, and the metric for the point after it."""
-    loss, columns = objective.loss, (objective.labels, objective.weights, scores)
     if metric.floor is not None:
-        mapped = rows.map(_newton_row, (loss, metric.floor), *columns, spent=spent)
-        return Point.collect(scores, mapped, metric.floor), metric
+        return objective.newton_point(rows, scores, metric.floor, spent), metric
     if metric.smoothing is None:
         return objective.point(rows, scores, spent), metric
 
     xp, (radius, damping, reach) = rows.xp, metric.smoothing
-    mapped = rows.map(_secant_row, (loss, radius, damping), *columns, spent=spent)
-    point = Point.collect(scores, mapped, damping)
+    mapped = objective.map(
+        rows, _secant_row, (objective.loss, radius, damping), scores, spent=spent
+    )
+    point = Point.collect(scores, mapped, damping=damping, true_residual=mapped.kept[2])
     force, risen, faded = mapped.summed[-3:]
     covered = xp.maximum(risen, faded)
     # Square roots of bounded ratios steer the radius without making it swing.
@@ -105,45 +107,54 @@ def adapt(metric: Metric, line: Line) -> Metric:
     return Metric(smoothing=metric.smoothing._replace(reach=xp.clip(reach, 1e-3, _WIDEST)))
 
 
-def _natural_radius(sample: Objective, rows: Rows, start: float, downhill: Floats) -> Array:
+def _natural_radius(sample: Objective, rows: Rows, start: Array, downhill: Floats) -> Array:
     """The shortest move that gains half as much as the best one, with every row going downhill."""
-    scale = np.ptp(sample.labels) or np.float64(abs(start) or 1.0)
+    spread = np.ptp(np.nan_to_num(sample.labels, posinf=0, neginf=0), axis=0).max()
+    scale = spread or np.abs(start).max() or np.float64(1.0)
     radii = scale * 2.0 ** (1.5 * np.arange(-31, 32))  # A link may put the scores on any scale.
-    losses = sample.row_losses(rows, start + np.append(0.0, radii)[:, None] * downhill)
+    losses = sample.row_losses(rows, start + np.multiply.outer(np.append(0.0, radii), downhill))
     gains = np.nan_to_num(np.fmax(losses[0] - losses[1:], 0.0), posinf=0).sum(axis=1)
     return radii[np.argmax(gains >= gains.max() / 2)] if gains.any() else radii[31]
 
 
-def _redescends(sample: Objective, rows: Rows, start: float, residual: Floats, far: float) -> bool:
+def _natural_radii(sample: Objective, rows: Rows, start: Array, downhill: Floats) -> Array:
+    """One an output. Many outputs start alike, and are steered apart."""
+    if not 1 < np.size(start) <= FEW_OUTPUTS:
+        return np.full_like(start, _natural_radius(sample, rows, start, downhill))[()]
+    return np.array(
+        [_natural_radius(sample, rows, start, downhill * a) for a in np.eye(len(start))]
+    )
+
+
+def _redescends(sample: Objective, rows: Rows, start: Array, residual: Floats, far: Array) -> bool:
     """Whether the loss levels off uphill, as Cauchy's does and no convex loss can.
 
     Smoothing would leave such a loss's distant rows behind; long Newton steps collect them.
     """
-    here, uphill = sample.row_losses(rows, start - np.outer([0.0, far], np.sign(residual)))
-    return bool((uphill - here).sum() < 0.5 * far * np.abs(residual).sum())
-
-
-def _newton_row(shared: tuple[TracedLoss, Array], y: Array, weight: Array, z: Array) -> Row:
-    loss, floor = shared
-    value, slope, hessian = loss.taylor(y, z)
-    return point_row(weight, z, value, slope, _positive(hessian) + floor)
+    moves = np.multiply.outer([0.0, 1.0], far * np.sign(residual))
+    here, uphill = sample.row_losses(rows, start - moves)
+    return bool((uphill - here).sum() < 0.5 * (far * np.abs(residual)).sum())
 
 
 def _secant_row(shared: tuple[TracedLoss, Array, Array], y: Array, weight: Array, z: Array) -> Row:
     loss, radius, damping = shared
+    signs = random_signs(y, z) if z.ndim else 1.0
     (left, left_slope), (value, slope), (right, right_slope) = (
-        jax.value_and_grad(loss, 1)(y, z + offset) for offset in (-radius, 0.0, radius)
+        jax.value_and_grad(loss, 1)(y, z + offset * signs) for offset in (-radius, 0.0, radius)
     )
-    secant = _positive((right_slope - left_slope) / (2 * radius))
-    (residual, curvature), summed = point_row(weight, z, value, slope, secant + damping)
     chord = (right - left) / (2 * radius)
+    if z.ndim:  # A chord for each output would cost a pass for each, so slopes are averaged.
+        inner = (loss.slope(y, z + offset * signs) for offset in (-radius / 2, radius / 2))
+        chord = ((left_slope + right_slope) / 2 + slope + sum(inner)) / 4
+        left_slope, right_slope = (
+            jnp.where(signs > 0, left_slope, right_slope),
+            jnp.where(signs > 0, right_slope, left_slope),
+        )
+    secant = positive((right_slope - left_slope) / (2 * radius))
+    (residual, curvature), summed = point_row(weight, z, value, slope, secant + damping)
     smoothed = jnp.where(jnp.isfinite(chord), weighted(weight, -chord), residual)
 
     # A convex loss covers a row by the rise of its slope; any other once the slope has faded.
     has_faded = ~(jnp.where(slope > 0, left_slope, right_slope) / slope > 0.5)
     covered = weighted(weight, secant * radius), has_faded * jnp.abs(residual)
     return Row((smoothed, curvature, residual), (*summed, jnp.abs(residual), *covered))
-
-
-def _positive(curvature: Array) -> Array:
-    return jnp.where((curvature > 0) & (curvature < jnp.inf), curvature, 0.0)

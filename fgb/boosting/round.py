@@ -1,17 +1,21 @@
 """One round of boosting. It never branches on a value, so it runs eagerly and under `jit` alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fgb.arrays import Array
+from fgb.boosting.learning import Learning, at, learn
 from fgb.boosting.metric import Metric, adapt, linearise
-from fgb.learners import Direction, Learner, Partition
+from fgb.learners import Choice, Direction, Learner, Partition
 from fgb.losses.objective import Objective, Point
-from fgb.model.additive import Term
+from fgb.model.additive import Predictor, Term
 from fgb.rows import Rows
-from fgb.steps import Line, StepRule
+from fgb.steps import Leaves, Line, Step, StepRule
 from fgb.steps.certificate import Certificate
 from fgb.steps.proof import Kind, Proof, no_step, prove_together
+
+_NONE = Kind.NONE.value
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,18 @@ class Problem(NamedTuple):
     held_out: HeldOut | None
 
 
+class Memory(NamedTuple):
+    """With the scores, all that a fit needs to go on from a round."""
+
+    metric: Metric
+    learning: Learning | None
+
+
 class Carry(NamedTuple):
     """What the next round needs."""
 
     point: Point
-    metric: Metric
+    memory: Memory
     held_out_scores: Array | None
 
 
@@ -48,49 +59,100 @@ class Outcome(NamedTuple):
     certificate: Certificate
     risk: Array  # after the round
     validation: Array  # the held-out risk after the round; NaN if there are no such rows
+    parameter_proof: Array  # a `Kind`
+    memory: Memory  # as it was before the new point steered it
+    learner: str = ""  # the one that was chosen, if there was a choice
+
+
+class _Proposal(NamedTuple):
+    predictor: Predictor
+    cover: Array | None
+    line: Line
+    step: Step
 
 
 def boost_round(
     method: Method, rows: Rows, problem: Problem, carry: Carry, rate: Array, seed: Array
 ) -> tuple[Carry, Outcome]:
     """Fit the residuals, search, prove, apply. This uses up `carry`'s residuals and weights."""
-    objective, point = problem.objective, carry.point
+    point, (metric, learning) = carry.point, carry.memory
+    objective = at(problem.objective, learning)
 
-    direction = method.learner.fit(problem.features, point.residual, point.weight, seed)
-    line = _line(rows, objective, point, direction)
-    step = method.rule(line, rate)
-    if isinstance(direction, Partition) and direction.project is not None:
-        steps = direction.project(step.proof.steps, line.stiffness + line.penalty)
-        step = step._replace(proof=prove_together(line, steps, step.proof.kind))
-    metric = adapt(carry.metric, line)
+    fitted = method.learner.fit(problem.features, point.residual, point.weight, seed)
+    name, (predictor, cover, line, step) = _best(
+        fitted, lambda direction: _propose(method.rule, rows, objective, point, direction, rate)
+    )
+    metric = adapt(metric, line)
 
-    def apply(proof: Proof) -> tuple[Proof, Point, Metric]:
-        scores, spent = rows.add(point.scores, line.moves(proof.steps)), point[:2]
-        moved, new_metric = linearise(rows, objective, metric, scores, spent)
+    def apply(proof: Proof, may_learn: bool) -> tuple[Proof, Array, Memory, Point, Metric]:
+        scores, learnt, kind = rows.add(point.scores, line.moves(proof.steps)), learning, _NONE
+        if learning is not None and may_learn:
+            learnt, kind = learn(rows, objective, scores, learning, point.rounding)
+        moved, steered = linearise(rows, at(objective, learnt), metric, scores, point[:2])
         # The same scores must report the same risk, even if it was summed in another order.
-        risk = rows.xp.where(proof.steps.any(), moved.risk, point.risk)
-        return proof, moved._replace(risk=risk), new_metric
+        risk = rows.xp.where(proof.steps.any() | (kind != _NONE), moved.risk, point.risk)
+        return proof, kind, Memory(metric, learnt), moved._replace(risk=risk), steered
 
-    taken = apply(step.proof)
+    taken = apply(step.proof, True)
     # A proof is about real numbers. Where the computed loss is only rounding noise, it may rise.
-    is_kept = (taken[1].risk <= point.risk) | (step.proof.kind == Kind.NONE.value)
-    proof, point, metric = rows.cond(is_kept, lambda: taken, lambda: apply(no_step(line)))
+    is_kept = (taken[3].risk <= point.risk) | (step.proof.kind == _NONE)
+    taken = rows.cond(is_kept, lambda: taken, lambda: apply(no_step(line), False))
+    proof, parameter_proof, memory, point, metric = taken
 
-    term = Term(direction.predictor, proof.steps, line.sq_norm)
+    parameters = at(objective, memory.learning).loss.parameters(rows.xp) or None
+    term = Term(predictor, line.values(proof.steps), cover, parameters)
     held_out_scores, validation = None, rows.xp.nan
-    if problem.held_out is not None:
-        held_out_scores = carry.held_out_scores + rows.cond(
+    if (held_out := problem.held_out) is not None:
+        held_out_scores = rows.cond(
             proof.steps.any(),
-            lambda: rows.xp.asarray(term(problem.held_out.features)),  # type: ignore[union-attr]
-            lambda: rows.xp.zeros_like(carry.held_out_scores),
+            lambda: add_term(rows, carry.held_out_scores, term, held_out.features),
+            lambda: carry.held_out_scores,
         )
-        validation = problem.held_out.objective.risk(rows, held_out_scores)
+        validation = at(held_out.objective, memory.learning).risk(rows, held_out_scores)
     certificate = Certificate.of(line, proof, step.multiplier)
-    return Carry(point, metric, held_out_scores), Outcome(term, certificate, point.risk, validation)
+    outcome = Outcome(term, certificate, point.risk, validation, parameter_proof, memory, name)
+    return Carry(point, memory._replace(metric=metric), held_out_scores), outcome
 
 
-def _line(rows: Rows, objective: Objective, point: Point, direction: Direction) -> Line:
-    if isinstance(direction, Partition):
-        leaf, n_leaves, l2 = direction[1:4]
-        return Line.through_leaves(rows, objective, point, rows.xp.asarray(leaf), n_leaves, l2)
-    return Line.along(rows, objective, point, rows.xp.asarray(direction.values, float))
+def _propose(
+    rule: StepRule, rows: Rows, objective: Objective, point: Point, given: Direction, rate: Array
+) -> _Proposal:
+    xp = rows.xp
+    if not isinstance(given, Partition):
+        line = Line.along(rows, objective, point, xp.asarray(given.values, float))
+        return _Proposal(given.predictor, None, line, rule(line, rate))
+
+    leaves = Leaves.tally(rows, objective, point, xp.asarray(given.leaf), given.n_leaves, given.l2)
+    line = leaves.line(leaves.newton(given.outputs))
+    step = rule(line, rate)
+    if given.project is not None:  # Each leaf's own step may have broken the learner's constraint.
+        values, weights = line.values(step.proof.steps), leaves.stiffness + leaves.penalty
+        if values.ndim == 1:
+            allowed = given.project(values, weights)
+        else:
+            allowed = xp.stack(list(map(given.project, values.T, weights.T)), axis=1)
+        if line.heading is not None:
+            line = leaves.line(allowed)
+        steps = allowed if line.heading is None else line.proposal
+        step = step._replace(proof=prove_together(line, steps, step.proof.kind))
+    return _Proposal(given.predictor, leaves.cover, line, step)
+
+
+def _best(
+    fitted: Direction | Choice, propose: Callable[[Direction], _Proposal]
+) -> tuple[str, _Proposal]:
+    if not isinstance(fitted, Choice):
+        return "", propose(fitted)
+
+    def promise(named: tuple[str, _Proposal]) -> tuple[float, float]:
+        """The proved change in risk and, for rules that prove none, the first-order change."""
+        line, proof = named[1].line, named[1].step.proof
+        return proof.change.sum(), proof.steps @ line.slope if proof.steps.any() else 0.0
+
+    return min(((name, propose(own)) for name, own in fitted.directions.items()), key=promise)
+
+
+def add_term(rows: Rows, scores: Array, term: Term, features: Any) -> Array:
+    output = rows.xp.asarray(term.predictor(features))
+    is_leaf = output.dtype.kind == "u"
+    return rows.add(scores, rows.spread(term.steps, output) if is_leaf else term.steps[0] * output)

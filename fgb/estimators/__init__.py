@@ -1,6 +1,8 @@
 """The scikit-learn front. No numerics live here."""
 
 from fgb.estimators.classifier import FGBClassifier
+from fgb.estimators.ranker import FGBRanker
 from fgb.estimators.regressor import FGBRegressor
+from fgb.estimators.scoring import scorer
 
-__all__ = ["FGBClassifier", "FGBRegressor"]
+__all__ = ["FGBClassifier", "FGBRanker", "FGBRegressor", "scorer"]

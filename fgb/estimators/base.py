@@ -1,41 +1,46 @@
 """What the estimators share: parameters, the fit, and raw predictions."""
 
+import copy
 import dataclasses
+import os
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import cloudpickle
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fgb.boosting import Booster
 from fgb.boosting.booster import Schedule
-from fgb.boosting.history import tabulate
+from fgb.boosting.fit import Fit
+from fgb.boosting.history import reports_of, tabulate
 from fgb.boosting.metric import DirectionName
-from fgb.boosting.training import Callback, Fit, Training
+from fgb.boosting.training import Callback, Training
 from fgb.data import Dataset
 from fgb.devices import DeviceName
-from fgb.fitted import FittedModel
-from fgb.learners import Learner, Trees
+from fgb.fitted import FittedModel, load
+from fgb.learners import Trees
 from fgb.losses import Loss, LossLike, as_loss
 from fgb.model.additive import Model
 from fgb.model.links import Link
 from fgb.settings import require_integer
 from fgb.steps import Certified, StepRule
+from fgb.theory import risk
 
 
 class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
-    """The parameters and fitted attributes of `FGBRegressor` and `FGBClassifier`.
+    """The parameters and fitted attributes of the estimators.
 
     Args:
         loss: A JAX function `loss(y, z)` of one row's label and raw score, a `Loss`, or the name
-            of a built-in. `None` is "squared" or "log_loss". `loss__name` sets a hyper-parameter.
-        learner: Fits the residuals. `None` is `learners.Trees()`; `learner__max_depth` and the
-            like set its fields.
+            of a built-in. `None` is the estimator's default. `loss__name` sets a hyper-parameter.
+        learner: Fits the residuals: one of `fgb.learners`, or a scikit-learn regressor. `None` is
+            `learners.Trees()`; `learner__max_depth` and the like set its fields.
         step: Chooses and proves each step. `None` is `steps.Certified()`.
         direction: How the learner weighs rows: by the Hessian ("newton"), equally ("gradient"),
             or by secants if the Hessian says too little and by it otherwise ("auto").
@@ -49,13 +54,12 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
         verbose: Whether to show a progress bar. `None` shows one if the fit takes long.
         callbacks: Functions `callback(state, report)`, called after each round of the final fit.
             If one returns True, the fit ends.
+        warm_start: Whether `fit` goes on from the last fit, or else from `checkpoint` if that file
+            exists, up to `n_estimators` rounds in all. It needs the same rows and loss.
+        checkpoint: A model file that `fit` writes every half minute, and when it stops.
 
     Attributes:
-        model_: The additive model.
         loss_: The `Loss` that it was trained on.
-        history_: For each field of `fgb.Report`, an array with one entry a round.
-        initial_risk_: The training risk of the constant model.
-        n_estimators_: The number of rounds in the model.
     """
 
     _default_loss: str
@@ -64,7 +68,7 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
         self,
         loss: LossLike | None = None,
         *,
-        learner: Learner | None = None,
+        learner: Any = None,
         step: StepRule | None = None,
         direction: DirectionName = "auto",
         n_estimators: int | str = "auto",
@@ -74,6 +78,8 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
         random_state: Any = None,
         verbose: bool | None = None,
         callbacks: Sequence[Callback] | None = None,
+        warm_start: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         self.loss = loss
         self.learner = learner
@@ -86,6 +92,20 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
         self.verbose = verbose
         self.callbacks = callbacks
+        self.warm_start = warm_start
+        self.checkpoint = checkpoint
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **params: Any) -> Self:
+        """Like `fgb.load`, but as an estimator with these parameters, for scikit-learn's tools.
+
+        A file holds no loss. Pass `loss=` for all that needs one: `verify`, or a warm start.
+        """
+        estimator, loaded = cls(**params), load(path)
+        if not isinstance(estimator, type(loaded)):
+            raise ValueError(f"{path} holds a {type(loaded).__name__}, not an {cls.__name__}.")
+        vars(estimator).update(_fitted_attributes(loaded), loss_=estimator._loss())
+        return estimator
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep=False)
@@ -105,7 +125,9 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
         if nested["loss"]:
             self.loss = self._loss().with_params(**nested["loss"])
         if nested["learner"]:
-            self.learner = _with_fields("learner", self.learner or Trees(), nested["learner"])
+            self.learner = _with_fields(
+                "learner", Trees() if self.learner is None else self.learner, nested["learner"]
+            )
         if nested["step"]:
             self.step = _with_fields("step", self.step or Certified(), nested["step"])
         return self
@@ -133,7 +155,7 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
     def _loss(self) -> Loss:
         return as_loss(self._default_loss if self.loss is None else self.loss)
 
-    def _booster(self) -> Booster:
+    def _booster(self, loss: Loss | None = None) -> Booster:
         """Check every parameter."""
         if self.n_estimators != "auto":
             require_integer("n_estimators", self.n_estimators, 1)
@@ -145,7 +167,7 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31 - 1)
         return Booster(
-            self._loss(),
+            loss or self._loss(),
             learner=self.learner,
             step=self.step,
             direction=self.direction,
@@ -165,16 +187,50 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         """Fit. The estimator changes only once there is a model to keep."""
 
-        def keep(fit: Fit) -> None:
-            self.model_ = dataclasses.replace(fit.model, link=link or fit.model.link)
-            self.loss_ = booster.loss
-            self.history_ = tabulate(fit.reports)
-            self.initial_risk_ = fit.initial_risk
-            self.__dict__.update(attributes)
+        def fill(estimator: BaseFGB, fit: Fit) -> BaseFGB:
+            estimator.__dict__.update(
+                attributes,
+                model_=dataclasses.replace(fit.model, link=link or fit.model.link),
+                loss_=booster.loss,
+                history_=tabulate(fit.reports),
+                initial_risk_=fit.initial_risk,
+                resume_={"memory": fit.memory},
+            )
+            return estimator
+
+        def write(fit: Fit) -> None:
+            fill(copy.copy(self), fit).save(self.checkpoint)  # type: ignore[arg-type]
 
         n_rounds = None if self.n_estimators == "auto" else int(self.n_estimators)
-        Training(booster, keep, self.callbacks or (), self.verbose).run(data, held_out, n_rounds)
+        Training(
+            booster,
+            keep=partial(fill, self),
+            callbacks=self.callbacks or (),
+            verbose=self.verbose,
+            earlier=self._earlier_fit(n_rounds) if self.warm_start else None,
+            checkpoint=None if self.checkpoint is None else write,
+        ).run(data, held_out, n_rounds)
         return self
+
+    def _earlier_fit(self, n_rounds: int | None) -> Fit | None:
+        earlier: FittedModel = self
+        if not self.__sklearn_is_fitted__():
+            if self.checkpoint is None or not os.path.exists(self.checkpoint):
+                return None
+            earlier = load(self.checkpoint)
+        memory = getattr(earlier, "resume_", {}).get("memory")
+        if memory is None or not earlier.n_estimators_:
+            return None
+        if n_rounds is not None and n_rounds < earlier.n_estimators_:
+            raise ValueError(
+                f"A warm start only adds rounds, but `n_estimators` is {n_rounds} and the model "
+                f"has {earlier.n_estimators_} already."
+            )
+        return Fit(earlier.model_, earlier.initial_risk_, reports_of(earlier.history_), memory)
+
+    def _negative_risk(self, X: Any, y: Any, sample_weight: Any) -> float:
+        scores = self.predict_raw(X)
+        return -risk(self.loss_.with_params(**self.parameters_), y, scores, sample_weight)
 
 
 def warn_of_column_vector(y: Any) -> None:
@@ -194,7 +250,13 @@ class _ByValue:
         return cloudpickle.loads, (cloudpickle.dumps(self.function),)
 
 
+def _fitted_attributes(fitted: FittedModel) -> dict[str, Any]:
+    return {name: value for name, value in vars(fitted).items() if name.endswith("_")}
+
+
 def _fields(part: Any) -> dict[str, Any]:
+    if isinstance(part, BaseEstimator):
+        return part.get_params()
     if isinstance(part, Loss):
         return dict(part.params)
     if dataclasses.is_dataclass(part) and not isinstance(part, type):
@@ -208,4 +270,6 @@ def _with_fields(owner: str, part: Any, changes: dict[str, Any]) -> Any:
             f"Invalid parameter '{owner}__{unknown[0]}'. "
             f"The parameters of {type(part).__name__} are {list(_fields(part))}."
         )
+    if isinstance(part, BaseEstimator):
+        return clone(part).set_params(**changes)
     return dataclasses.replace(part, **changes)

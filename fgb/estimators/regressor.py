@@ -3,10 +3,14 @@
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 
-from fgb.data import read_datasets
+from fgb.arrays import float64
+from fgb.data import read_datasets, read_labels, read_weights
 from fgb.estimators.base import BaseFGB, warn_of_column_vector
 from fgb.fitted import FittedRegressor
+from fgb.losses.convention import settle
 
 
 class FGBRegressor(RegressorMixin, BaseFGB, FittedRegressor):  # type: ignore[misc]
@@ -31,6 +35,25 @@ class FGBRegressor(RegressorMixin, BaseFGB, FittedRegressor):  # type: ignore[mi
     ) -> Self:
         """Fit an array or a pandas, polars or pyarrow frame; text columns are categories."""
         booster = self._booster()
-        datasets = read_datasets(X, y, sample_weight, X_val, y_val, sample_weight_val)
+        datasets = read_datasets(
+            booster.loss.roles, X, y, sample_weight, X_val, y_val, sample_weight_val
+        )
         warn_of_column_vector(y)
         return self._train(booster, *datasets)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² if `predict` estimates `y`; with side data or the like, minus the mean loss."""
+        predictions = self.predict(X)
+        weights = read_weights(sample_weight, len(predictions))
+        labels, layout = read_labels(y, self.loss_.roles, len(predictions), weights)
+        with float64():
+            convention = settle(self.loss_, layout)
+        is_named = convention.by_name or isinstance(self.loss_.outputs, tuple)
+        if is_named or convention.is_grouped or predictions.shape != labels.shape:
+            return self._negative_risk(X, y, sample_weight)
+        return float(r2_score(labels, predictions, sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

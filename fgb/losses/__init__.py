@@ -2,6 +2,7 @@
 
 from fgb.losses.catalogue import (
     CATALOGUE,
+    Ordinal,
     absolute,
     as_loss,
     cauchy,
@@ -19,6 +20,7 @@ from fgb.losses.catalogue import (
     quantile,
     savage,
     sigmoid,
+    softmax,
     squared,
     squared_margin,
     tukey,
@@ -31,6 +33,7 @@ __all__ = [
     "CATALOGUE",
     "Loss",
     "LossLike",
+    "Ordinal",
     "absolute",
     "as_loss",
     "cauchy",
@@ -50,6 +53,7 @@ __all__ = [
     "quantile",
     "savage",
     "sigmoid",
+    "softmax",
     "squared",
     "squared_margin",
     "tukey",

@@ -2,9 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fgb.arrays import Array
 from fgb.losses.definition import Loss, LossLike, loss, margin_loss
+from fgb.losses.parameters import learn
+from fgb.settings import require_integer
 
 
 @loss
@@ -88,6 +91,33 @@ def tweedie(y: Array, z: Array, power: float = 1.5) -> Array:
 @loss(link="logit")
 def log_loss(y: Array, z: Array) -> Array:
     return jnp.logaddexp(0.0, z) - y * z
+
+
+@loss(link="softmax")
+def softmax(y: Array, z: Array) -> Array:
+    return jax.nn.logsumexp(z) - z[y]
+
+
+def ordinal(y: Array, z: Array, cuts: Array = None) -> Array:
+    """Minus the logarithm of `sigmoid(upper - z) - sigmoid(lower - z)`, which would cancel."""
+    k = y.astype(int)
+    lower, upper = cuts[jnp.maximum(k - 1, 0)], cuts[jnp.minimum(k, len(cuts) - 1)]
+    has_lower, has_upper = k > 0, k < len(cuts)
+    gap = jnp.where(has_lower & has_upper, upper - lower, 1.0)
+    between = jnp.where(has_lower & has_upper, -jnp.log(-jnp.expm1(-gap)), 0.0)
+    tails = has_lower * jax.nn.softplus(lower - z) + has_upper * jax.nn.softplus(z - upper)
+    return tails + between
+
+
+def Ordinal(n_classes: int) -> Loss:
+    """Proportional odds for ordered classes: one score, and learnt cut points between them."""
+    require_integer("n_classes", n_classes, 2, 1000)
+    shares = np.arange(1, n_classes) / n_classes
+    cuts = learn(np.log(shares / (1 - shares)), increasing=True)
+    ranks = f"whole labels from 0 to {n_classes - 1}"
+    return loss(
+        ordinal, link="ordinal", domain=lambda y: {ranks: np.isin(y, range(n_classes))}
+    ).with_params(cuts=cuts)
 
 
 @margin_loss

@@ -8,7 +8,7 @@ import numpy as np
 
 from fgb.arrays import Array, Floats
 from fgb.bounds import UnsupportedPrimitive, change_bound
-from fgb.losses.objective import Objective
+from fgb.losses.objective import Objective, row_loss
 from fgb.losses.start import find_start
 from fgb.losses.tracing import Program, TracedLoss
 from fgb.rows import Row, Rows
@@ -25,15 +25,17 @@ WRONG_GRADIENT = (
 )
 
 
-def checked_start(objective: Objective, rows: Rows, origin: Array | None = None) -> float:
+def checked_start(objective: Objective, rows: Rows, origin: Array | None = None) -> Array:
     """The start value. `origin` gives the row numbers that the user knows, for messages."""
-    name, labels = objective.loss.program.loss.name, objective.labels
+    name, labels = objective.loss.name, objective.labels
     score, is_unbounded = find_start(objective, rows)
 
     def describe_first(bad: Array) -> str:
         row = int(bad.argmax())
-        where = f"row {row if origin is None else origin[row]} (y = {labels[row]:g})"
-        return f"{where} and {bad.sum() - 1} more, at the start score {score:g}"
+        if objective.groups is not None:
+            return f"{bad.sum()} of the groups, at the start score {as_text(score)}"
+        where = f"row {row if origin is None else origin[row]} (y = {as_text(labels[row])})"
+        return f"{where} and {bad.sum() - 1} more, at the start score {as_text(score)}"
 
     bad_value, bad_slope = _find_undefined(objective, rows, score)
     if bad_value.any():
@@ -44,7 +46,9 @@ def checked_start(objective: Objective, rows: Rows, origin: Array | None = None)
         )
     # A derivative that is undefined at one point alone, as that of sqrt(r**2) is, does no harm.
     if bad_slope.any():
-        nearby = score + 1e-9 * (abs(score) or np.abs(labels).max() or 1.0)
+        nearby = score + 1e-9 * (
+            np.abs(score).max() or np.nan_to_num(np.abs(labels), posinf=0).max() or 1.0
+        )
         if (bad_slope := bad_slope & _find_undefined(objective, rows, nearby)[1]).any():
             raise ValueError(
                 f"The loss `{name}` is finite, but its gradient is NaN or infinite for "
@@ -57,7 +61,26 @@ def checked_start(objective: Objective, rows: Rows, origin: Array | None = None)
             "arguments, `(y, z)`, and that the labels are in its domain."
         )
     _require_gradient(objective, rows, score)
+    _require_mask(objective, rows, score)
     return score
+
+
+def require_domain(loss: TracedLoss, labels: Array, origin: Array | None = None) -> None:
+    """Check what the loss says that it needs of its labels, and those that it uses as indices."""
+    convention, domain = loss.convention, loss.program.loss.domain
+    demands = {} if domain is None else dict(domain(convention.present(np.asarray(labels))))
+    if convention.is_indexed:  # JAX would quietly round or clip an index that is wrong.
+        index = np.asarray(convention.layout.target_of(labels), float)
+        (count,) = convention.shape or (np.inf,)
+        is_index = (index % 1 == 0) & (index >= 0) & (index < count)
+        demands[f"the number of a class, from 0 to {count - 1}, as its label"] = is_index
+    for demand, holds in demands.items():
+        if not np.all(holds):
+            row = int(np.reshape(holds, (len(labels), -1)).all(axis=1).argmin())
+            raise ValueError(
+                f"The loss `{loss.name}` needs {demand}, but row "
+                f"{row if origin is None else origin[row]} of y is {as_text(labels[row])}."
+            )
 
 
 def require_both_classes_matter(loss: TracedLoss, rows: Rows) -> None:
@@ -66,7 +89,7 @@ def require_both_classes_matter(loss: TracedLoss, rows: Rows) -> None:
     moves = [bool(slopes(loss, rows, np.full_like(scores, y), scores).any()) for y in (0, 1)]
     if moves[0] != moves[1]:
         raise ValueError(
-            f"The loss `{loss.program.loss.name}` has zero gradient for the label "
+            f"The loss `{loss.name}` has zero gradient for the label "
             f"{moves.index(False)}. The classifier passes labels 0 and 1, not -1 and +1: write "
             "`2 * y - 1` for `y`, or give `fgb.margin_loss` a function of the margin."
         )
@@ -78,54 +101,75 @@ def slopes(loss: TracedLoss, rows: Rows, labels: Floats, scores: Floats) -> Floa
 
 def contradicts_values(loss: TracedLoss, rows: Rows, labels: Floats, scores: Floats) -> bool:
     """Whether a tiny move against the gradient raises the loss for many rows, and the reverse."""
-    sample = Objective.of(loss, labels, None)
     nudge = 1e-7 * (np.abs(scores).mean() or 1.0) * np.sign(slopes(loss, rows, labels, scores))
-    down, here, up = sample.row_losses(rows, scores + np.outer([-1, 0, 1], nudge))
+    down, here, up = (
+        rows.map(row_loss, loss, labels, scores + k * nudge).kept[0] for k in (-1, 0, 1)
+    )
     wrong, right = ((down > here) & (here > up)).sum(), ((down < here) & (here < up)).sum()
     return bool(wrong > 0.25 * (wrong + right))
 
 
 def unsupported_operation(loss: TracedLoss) -> str | None:
     """The name of an operation in the loss for which no bound is known."""
-    return _unsupported_operation(loss.program, tuple(loss.floats))
+    return _unsupported_operation(loss.program, tuple(loss.floats), np.shape(loss.learnt))
 
 
 @functools.lru_cache(maxsize=256)
-def _unsupported_operation(program: Program, floats: tuple[str, ...]) -> str | None:
-    scalar = np.float64(0)
+def _unsupported_operation(program: Program, floats: tuple[str, ...], learnt: Array) -> str | None:
+    y, z = program.convention.examples
     try:
-        loss = TracedLoss(dict.fromkeys(floats, scalar), program)
-        jax.eval_shape(change_bound, loss, scalar, scalar, scalar)
+        loss = TracedLoss(dict.fromkeys(floats, 0.0), np.zeros(learnt) if learnt else None, program)
+        jax.eval_shape(change_bound, loss, y, z, z)
     except UnsupportedPrimitive as error:
         return error.name
     return None
 
 
-def _require_gradient(objective: Objective, rows: Rows, start: float) -> None:
-    labels = objective.sample(32).labels[:, None]
-    offsets = np.array([-2.1, -0.3, -1e-3, 0.0, 1e-3, 0.3, 2.1])
-    grid = np.hstack(np.broadcast_arrays(start + offsets, labels + offsets * (labels.std() or 1.0)))
-    if slopes(objective.loss, rows, np.repeat(labels, grid.shape[1]), grid.ravel()).any():
-        return
-    if not slopes(
-        objective.loss, rows, objective.labels, np.full_like(objective.labels, start)
-    ).any():
+def _require_gradient(objective: Objective, rows: Rows, start: Array) -> None:
+    offsets = np.array([0.0, -2.1, -0.3, -1e-3, 1e-3, 0.3, 2.1])
+    if objective.loss.convention.is_scalar and objective.labels.ndim == 1:
+        labels = objective.sample(32).labels[:, None]
+        near_labels = labels + offsets * (labels.std() or 1.0)
+        grid = np.hstack(np.broadcast_arrays(start + offsets, near_labels))
+        if slopes(objective.loss, rows, np.repeat(labels, grid.shape[1]), grid.ravel()).any():
+            return
+    # The pass that training needs anyway, so that this compiles nothing.
+    floor = np.zeros_like(start)[()]
+    points = (objective.newton_point(rows, objective.constant(start + o), floor) for o in offsets)
+    if not any(point.residual.any() for point in points):
         raise ValueError(
-            f"The loss `{objective.loss.program.loss.name}` has zero gradient on every row at "
+            f"The loss `{objective.loss.name}` has zero gradient on every row at "
             "every score that was tried, so there is nothing to fit. If it levels off, its scale "
             "is far below that of the labels: raise it. If it ignores the score, or passes it "
             "through a step such as a comparison or `round`, use a smooth surrogate."
         )
 
 
-def _find_undefined(objective: Objective, rows: Rows, score: float) -> tuple[Array, ...]:
-    return rows.map(_is_undefined, (objective.loss, score), objective.labels).kept
+def _require_mask(objective: Objective, rows: Rows, start: Array) -> None:
+    for batch in objective.groups.batches if objective.groups else ():
+        labels, mask = (np.asarray(column[:8]) for column in (batch.labels, batch.mask))
+        scores = start + 1e-3 * np.random.default_rng(0).random((*mask.shape, *np.shape(start)))
+        sizes = np.nan_to_num(np.abs(slopes(objective.loss, rows, labels, scores)))
+        if sizes[~mask].sum() > 1e-9 * sizes[mask].sum():
+            raise ValueError(
+                f"The loss `{objective.loss.name}` depends on the scores of padding. Leave out the "
+                "rows whose `mask` is False, as in `jnp.sum(terms, where=mask)`."
+            )
 
 
-def _is_undefined(shared: tuple[TracedLoss, Array], y: Array) -> Row:
+def as_text(value: Array) -> str:
+    return np.array2string(np.asarray(value), formatter={"all": "{:g}".format}, threshold=8)
+
+
+def _find_undefined(objective: Objective, rows: Rows, score: Array) -> tuple[Array, ...]:
+    return objective.map(rows, _is_undefined, (objective.loss, score)).kept
+
+
+def _is_undefined(shared: tuple[TracedLoss, Array], y: Array, _: Array) -> Row:
     loss, score = shared
-    results = jax.value_and_grad(loss, 1)(y, jnp.asarray(score, float))
-    return Row(kept=tuple(~jnp.isfinite(result) for result in results))
+    own_rows = y.shape[:1] if loss.convention.is_grouped else ()
+    z = jnp.full((*own_rows, *loss.convention.shape), score, float)
+    return Row(kept=tuple(~jnp.isfinite(v).all() for v in jax.value_and_grad(loss, 1)(y, z)))
 
 
 def _slope(loss: TracedLoss, y: Array, z: Array) -> Row:

@@ -1,6 +1,7 @@
 """The risk on a set of rows, and its linearisation at some scores."""
 
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,46 +9,75 @@ import numpy as np
 
 from fgb.arrays import Array, Floats
 from fgb.bounds import Interval, UnsupportedPrimitive, hessian_range
-from fgb.devices import every
+from fgb.devices import every, take_rows
+from fgb.losses.curvature import positive, second_order
+from fgb.losses.groups import Groups
 from fgb.losses.tracing import TracedLoss
-from fgb.rows import Row, Rows, as_column
+from fgb.rows import Row, Rows, Stage, as_column
 
 _ROUNDING = 16 * np.finfo(np.float64).eps
 
 
 class Objective(NamedTuple):
-    """The risk R(F): the weighted mean of `loss(label, score)`."""
+    """The risk R(F): the weighted mean of `loss(label, score)`, over rows or groups."""
 
     loss: TracedLoss
     labels: Array
     weights: Array | None  # with mean 1
     label_range: Interval
     hessian: Array | None = None  # known if the loss is a convex parabola in the score
+    groups: Groups | None = None
 
     @classmethod
     def of(cls, loss: TracedLoss, labels: Array, weights: Floats | None) -> Self:
         labels, weights = as_column(labels), None if weights is None else as_column(weights)
-        return cls(loss, labels, weights, Interval(labels.min(), labels.max()))
+        layout, is_grouped = loss.convention[:2]
+        groups = Groups.of(labels, weights, layout) if is_grouped else None
+        return cls(loss, labels, weights, Interval(labels.min(0), labels.max(0)), None, groups)
 
     def with_hessian(self, rows: Rows) -> Self:
         """Find out whether the Hessian is the same everywhere, which spares each round a search."""
+        if not self.loss.convention.is_scalar or self.loss.learnt is not None:
+            return self
         ends = (np.array([end]) for end in self.label_range)
         (low,), (high,) = rows.map(_whole_hessian_range, self.loss, *ends).kept
         return self._replace(hessian=high) if 0 < low == high < np.inf else self
 
+    def map(
+        self, rows: Rows, stage: Stage, shared: Any, *columns: Array, spent: tuple[Array, ...] = ()
+    ) -> Row:
+        """Apply `stage(shared, label, weight, *entries)` to each row, or to each group."""
+        if self.groups is not None:
+            return self.groups.map(rows, stage, shared, *columns)
+        return rows.map(stage, shared, self.labels, self.weights, *columns, spent=spent)
+
     def risk(self, rows: Rows, scores: Array) -> Array:
-        (total,) = rows.map(_total_loss, self.loss, self.labels, self.weights, scores).summed
+        (total,) = self.map(rows, _total_loss, self.loss, scores).summed
         return total / len(self.labels)
 
     def point(self, rows: Rows, scores: Array, spent: tuple[Array, ...] = ()) -> "Point":
         """The linearisation at `scores`, with the sample weights as its weights."""
-        columns = self.labels, self.weights, scores
-        return Point.collect(scores, rows.map(_first_order, self.loss, *columns, spent=spent))
+        return Point.collect(scores, self.map(rows, _first_order, self.loss, scores, spent=spent))
+
+    def newton_point(
+        self, rows: Rows, scores: Array, floor: Array, spent: tuple[Array, ...] = ()
+    ) -> "Point":
+        """With the positive part of the Hessian's diagonal, plus `floor`, in its weights."""
+        mapped = self.map(rows, _newton_row, (self.loss, floor), scores, spent=spent)
+        return Point.collect(scores, mapped, damping=floor, hessian=(*mapped.kept, None)[2])
+
+    def constant(self, score: Array) -> Floats:
+        """The same score for every row, on the host."""
+        return as_column(np.broadcast_to(score, (len(self.labels), *self.loss.convention.shape)))
 
     def sample(self, n_rows: int) -> Self:
-        """About `n_rows` rows spread evenly over the sorted labels and their weights."""
-        if len(self.labels) <= n_rows:
+        """About `n_rows` rows that stand for all. Single labels are taken evenly, in order."""
+        if len(self.labels) <= n_rows or self.groups is not None:
             return self
+        if self.labels.ndim > 1:
+            chances = None if self.weights is None else np.array(self.weights) / len(self.labels)
+            drawn = np.random.default_rng(0).choice(len(self.labels), n_rows, p=chances)
+            return self._replace(labels=np.asarray(take_rows(self.labels, drawn)), weights=None)
         if self.weights is None:
             labels = np.sort(every(self.labels, max(len(self.labels) // (64 * n_rows), 1)))
             positions = (np.arange(n_rows) + 0.5) * len(labels) / n_rows
@@ -57,23 +87,26 @@ class Objective(NamedTuple):
         return self._replace(labels=labels, weights=None)
 
     def row_losses(self, rows: Rows, scores: Floats) -> Floats:
-        """The weighted losses (candidates, rows) at `scores`, which broadcast to that shape."""
-        shape = np.broadcast_shapes(scores.shape, (1, len(self.labels)))
-        labels, scores = (np.broadcast_to(c, shape).flatten() for c in (self.labels, scores))
-        (losses,) = rows.map(_loss, self.loss, labels, scores).kept
-        return weighted(self.weights, losses.reshape(shape))
+        """The weighted losses (candidates, rows) at `scores`, which broadcast to those axes."""
+        own = () if self.loss.line is not None else self.loss.convention.shape
+        shape = np.broadcast_shapes(scores.shape, (1, len(self.labels), *own))
+        labels = np.concatenate([self.labels] * shape[0])
+        scores = np.broadcast_to(scores, shape).reshape(-1, *own)
+        (losses,) = rows.map(row_loss, self.loss, labels, np.ascontiguousarray(scores)).kept
+        return weighted(self.weights, losses.reshape(shape[:2]))
 
 
 class Point(NamedTuple):
-    """The risk at some scores, and what a learner is to fit there."""
+    """The risk at some scores, and what a learner is to fit there, shaped as the scores are."""
 
-    residual: Array  # (rows,) sample weight times -dloss/dz, or a smoothed version of that
-    weight: Array  # (rows,) sample weight times a positive stand-in for the Hessian
-    scores: Array  # (rows,)
+    residual: Array  # sample weight times -dloss/dz, or a smoothed version of that
+    weight: Array  # sample weight times a positive stand-in for the Hessian
+    scores: Array
     risk: Array
     rounding: Array  # an allowance for the floating-point error of `risk`
-    n_undefined: Array  # rows whose derivative is not finite; their residual is 0
-    true_residual: Array | None  # (rows,) if `residual` is smoothed
+    n_undefined: Array  # derivatives that are not finite; their residual is 0
+    true_residual: Array | None = None  # if `residual` is smoothed
+    hessian: Array | None = None  # (rows, pairs) the weighted upper triangle, for a few outputs
     damping: Array | None = None  # the part of each weight that is not curvature, if any part is
 
     @property
@@ -86,22 +119,22 @@ class Point(NamedTuple):
         return self.true_residual is not None
 
     @classmethod
-    def collect(cls, scores: Array, mapped: Row, damping: Array | None = None) -> Self:
+    def collect(cls, scores: Array, mapped: Row, **more: Array) -> Self:
         """From the result of mapping `point_row`."""
-        loss, size, n_undefined = mapped.summed[:3]
-        residual, weight, true_residual = (*mapped.kept, None)[:3]
+        (residual, weight), (loss, size, n_undefined) = mapped.kept[:2], mapped.summed[:3]
         risk, rounding = loss / len(scores), _ROUNDING * size / len(scores)
-        return cls(residual, weight, scores, risk, rounding, n_undefined, true_residual, damping)
+        return cls(residual, weight, scores, risk, rounding, n_undefined, **more)
 
 
 def point_row(sample_weight: Array, z: Array, value: Array, slope: Array, weight: Array) -> Row:
     """One row's share of a `Point`."""
     defined = jnp.isfinite(slope)
     slope = jnp.where(defined, slope, 0.0)
-    size = jnp.abs(value) + jnp.abs(slope * z)  # The score is rounded as well as the loss.
+    size = jnp.abs(value) + jnp.abs(slope * z).sum()  # The score is rounded as well as the loss.
+    n_undefined = jnp.where(defined, 0.0, 1.0).sum()
     return Row(
         kept=(weighted(sample_weight, -slope), weighted(sample_weight, weight)),
-        summed=(weighted(sample_weight, value), weighted(sample_weight, size), 1.0 - defined),
+        summed=(weighted(sample_weight, value), weighted(sample_weight, size), n_undefined),
     )
 
 
@@ -109,24 +142,39 @@ def weighted(weight: Array | None, value: Array) -> Array:
     return value if weight is None else weight * value
 
 
-def enclose_hessian(loss: TracedLoss, label: Array | Interval, scores: Interval) -> Interval:
+def enclose_hessian(
+    loss: Callable[..., Array], label: Any, scores: Interval, direction: Array = 1.0
+) -> Interval:
     try:
-        return hessian_range(loss, label, scores)
+        return hessian_range(loss, label, scores, direction)
     except UnsupportedPrimitive:
         return Interval(jnp.asarray(-jnp.inf), jnp.asarray(jnp.inf))
 
 
 def _whole_hessian_range(loss: TracedLoss, low: Array, high: Array) -> Row:
+    return Row(kept=tuple(enclose_hessian(loss, Interval(low, high), all_scores(()))))
+
+
+def all_scores(shape: tuple[int, ...]) -> Interval:
     # Past 1e150 a square overflows, and a round whose risk is not finite is never kept.
-    scores = Interval(jnp.asarray(-1e150), jnp.asarray(1e150))
-    return Row(kept=tuple(enclose_hessian(loss, Interval(low, high), scores)))
+    return Interval(jnp.full(shape, -1e150, float), jnp.full(shape, 1e150, float))
 
 
 def _first_order(loss: TracedLoss, y: Array, weight: Array, z: Array) -> Row:
-    return point_row(weight, z, *jax.value_and_grad(loss, 1)(y, z), 1.0)
+    return point_row(weight, z, *jax.value_and_grad(loss, 1)(y, z), jnp.ones_like(z))
 
 
-def _loss(loss: TracedLoss, y: Array, z: Array) -> Row:
+def _newton_row(shared: tuple[TracedLoss, Array], y: Array, weight: Array, z: Array) -> Row:
+    loss, floor = shared
+    value, slope, diagonal, triangle = second_order(loss, y, z)
+    row = point_row(weight, z, value, slope, positive(diagonal) + floor)
+    if triangle is None:
+        return row
+    triangle = jnp.where(jnp.isfinite(triangle), triangle, 0.0)
+    return row._replace(kept=(*row.kept, weighted(weight, triangle)))
+
+
+def row_loss(loss: TracedLoss, y: Array, z: Array) -> Row:
     return Row(kept=(loss(y, z),))
 
 

@@ -1,11 +1,14 @@
 """Read class probabilities, and the score that divides the classes, out of a binary loss."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fgb.arrays import float64
+from fgb.data import Layout
 from fgb.losses.checks import require_both_classes_matter, slopes
+from fgb.losses.convention import settle
 from fgb.losses.definition import Loss
 from fgb.losses.objective import Objective
 from fgb.losses.tracing import TracedLoss, trace
@@ -16,16 +19,35 @@ _SCORES = 1e-2 * np.sinh(np.linspace(-14.5, 14.5, 6144))  # Steps of half a perc
 
 
 class Reading(NamedTuple):
-    """What a binary loss's scores mean."""
+    """What a classifier's scores mean."""
 
     link: Link | None  # to probabilities, if the loss determines them
-    threshold: float  # higher scores predict the label 1
+    threshold: float  # a single score predicts the label 1 above this
 
 
-def read_scores(loss: Loss) -> Reading:
-    """Check a loss for labels 0 and 1, and find what its scores mean."""
+def read_scores(loss: Loss, layout: Layout) -> Reading:
+    """Check a loss for these classes, and find what its scores mean."""
     with float64():
-        traced, rows = trace(loss), HostRows()
+        convention, rows = settle(loss, layout), HostRows()
+        n_classes = layout.n_classes or layout.shape[0]
+        is_ordinal = loss.link is not None and loss.link.name == "ordinal"
+        if is_ordinal and np.shape(getattr(loss.learnt.get("cuts"), "value", 0)) != (
+            n_classes - 1,
+        ):
+            raise ValueError(
+                f'The link "ordinal" needs a parameter `cuts=fgb.learn([...], increasing=True)` '
+                f"with {n_classes - 1} entries, one fewer than the classes."
+            )
+        needs_one_each = not is_ordinal and (n_classes > 2 or not layout.n_classes)
+        if convention.shape != (n_classes,) and (convention.shape or needs_one_each):
+            raise ValueError(
+                f"The loss `{loss.name}` has {loss.outputs or 1} outputs, but a classifier needs "
+                f"one for each of the {n_classes} classes."
+            )
+        if is_ordinal or not (convention.is_elementwise or convention.is_plain):
+            is_single = loss.link is not None and loss.link.is_elementwise and layout.n_classes <= 2
+            return Reading(loss.link, loss.link.even_score if loss.link and is_single else 0.0)
+        traced = trace(replace(loss, target=None, outputs=None), Layout(n_classes=2))
         require_both_classes_matter(traced, rows)
         link = loss.link or _derive_link(traced, rows)
         return Reading(link, _even_score(traced, rows) if link is None else link.even_score)
@@ -39,7 +61,7 @@ def _even_score(loss: TracedLoss, rows: Rows) -> float:
     crossings = np.flatnonzero((gap[:-1] < 0) & (gap[1:] > 0))
     if not len(crossings):
         raise ValueError(
-            f"The loss `{loss.program.loss.name}` does not favour the label 0 at low scores and "
+            f"The loss `{loss.name}` does not favour the label 0 at low scores and "
             "the label 1 at high ones, so its scores cannot be read as classes. Check the sign of "
             "`z`, and that the arguments are in the order `(y, z)`."
         )

@@ -12,17 +12,21 @@ from fgb.data import read_labels
 from fgb.losses.catalogue import as_loss
 from fgb.losses.checks import (
     WRONG_GRADIENT,
+    as_text,
     checked_start,
     contradicts_values,
     require_both_classes_matter,
+    require_domain,
     unsupported_operation,
 )
+from fgb.losses.curvature import FEW_OUTPUTS
 from fgb.losses.definition import LossLike
 from fgb.losses.objective import Objective, enclose_hessian
 from fgb.losses.tracing import TracedLoss, trace
 from fgb.rows import HostRows, Row
 
 _ROWS = HostRows()
+_MOST_ROWS_OF_A_GROUP = 32
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +35,7 @@ class LossReport:
 
     problems: tuple[str, ...]  # each keeps the loss from training
     notes: tuple[str, ...] = ()
-    start: float | None = None
+    start: Array | None = None  # a number, or one an output
     has_kinks: bool = False  # the slope or the value jumps
     has_negative_curvature: bool = False
     proof: str | None = None  # the weakest that rounds will usually need
@@ -42,7 +46,8 @@ class LossReport:
 
     def __repr__(self) -> str:
         lines = [f"Problem: {problem}" for problem in self.problems] or [
-            f'The loss can be trained from the score {self.start:g}. Expect "{self.proof}" proofs.'
+            f"The loss can be trained from the score {as_text(self.start)}. "
+            f'Expect "{self.proof}" proofs.'
         ]
         return "\n".join([*lines, *self.notes])
 
@@ -53,13 +58,19 @@ def check_loss(loss: LossLike, y: Any) -> LossReport:
     A classifier's loss is checked with labels 0 and 1. Finding no kink or negative curvature does
     not show that there is none: only the proofs made during training are bounds.
     """
-    labels = read_labels(y, None, "y")
+    try:
+        loss = as_loss(loss)
+    except TypeError as error:
+        return LossReport((str(error),))
+    labels, layout = read_labels(y, loss.roles)
     if not len(labels):
         raise ValueError("y has no rows.")
     with float64():
         try:
-            objective = Objective.of(trace(as_loss(loss)), labels, None)
-            if np.array_equal(np.unique(labels), [0, 1]):
+            objective = Objective.of(trace(loss, layout), labels, None)
+            require_domain(objective.loss, labels)
+            is_plain = objective.loss.convention.is_scalar and labels.ndim == 1
+            if is_plain and np.array_equal(np.unique(labels), [0, 1]):
                 require_both_classes_matter(objective.loss, _ROWS)
             start = checked_start(objective, _ROWS)
         except (TypeError, ValueError) as error:
@@ -67,33 +78,55 @@ def check_loss(loss: LossLike, y: Any) -> LossReport:
         return _describe(objective.sample(16), start)
 
 
-def _describe(sample: Objective, start: float) -> LossReport:
-    loss, notes = sample.loss, []
-    # Cells that tile the scores around the start, on the labels' scale and on a link's.
-    offsets = np.outer([1.0, np.ptp(sample.labels) or 1.0], np.linspace(-3.01, 3.03, 49))
-    ends = start + np.unique(offsets)
-    y, low = (grid.flatten() for grid in np.meshgrid(sample.labels, ends[:-1]))
-    high = np.repeat(ends[1:], len(sample.labels))
-    value, slope, hessian, is_smooth = _ROWS.map(_probe, loss, y, low, high).kept
-
-    if contradicts_values(loss, _ROWS, y, low):
+def _describe(sample: Objective, start: Array) -> LossReport:
+    findings = [_examine(*view) for view in _scalar_views(sample, start)]
+    is_contradicted, has_negative_curvature, has_kinks, has_branches = map(
+        any, zip(*findings, strict=True)
+    )
+    if is_contradicted:
         return LossReport((WRONG_GRADIENT,))
-    has_negative_curvature = bool((hessian * (high - low) < -1e-6 * np.abs(slope) - 1e-12).any())
+    notes, proof = [], "enclosure" if has_branches else "lipschitz"
     if has_negative_curvature:
         notes.append("The curvature is negative in places: the loss is not convex in the score.")
-
-    # Huge values are on their way to overflow, which is no feature of the loss's shape.
-    rough = ~is_smooth & (np.abs(value) < 1e100) & np.isfinite(slope)
-    has_kinks, has_branches = _inspect(loss, y[rough], low[rough], high[rough])
-    proof = "enclosure" if has_branches else "lipschitz"
     if has_kinks:
         notes.append("The loss has kinks or jumps, across which no Lipschitz constant exists.")
-    if operation := unsupported_operation(loss):
+    if operation := unsupported_operation(sample.loss):
         proof = "evaluation"
         notes.append(f"No bound is known for the operation `{operation}`.")
     elif has_branches and not has_kinks:
         notes.append("The Hessian cannot be bounded across a branch or a custom derivative rule.")
     return LossReport((), tuple(notes), start, has_kinks, has_negative_curvature, proof)
+
+
+def _scalar_views(sample: Objective, start: Array) -> list[tuple[TracedLoss, Floats, float, float]]:
+    """Losses of one number, each with its labels, its start and a scale for it besides 1."""
+    loss, labels, shape = sample.loss, sample.labels, sample.loss.convention.shape
+    spread = np.ptp(np.nan_to_num(labels, posinf=0, neginf=0)) or 1.0
+    if sample.groups is not None:
+        group = sample.groups.batches[0].labels[:1, :_MOST_ROWS_OF_A_GROUP]
+        wiggle = np.random.default_rng(0).normal(size=(2, group.shape[1], *shape))
+        return [(loss.along(start + 0.1 * wiggle[0], wiggle[1]), group, 0.0, 1.0)]
+    if not shape:
+        return [(loss, labels, start, spread)]
+    # Only an output that starts far from zero is taken to be on the labels' scale.
+    return [
+        (loss.along(start, axis), labels, 0.0, spread if abs(start @ axis) > 30 else 1.0)
+        for axis in np.eye(shape[0])[:FEW_OUTPUTS]
+    ]
+
+
+def _examine(loss: TracedLoss, labels: Floats, start: float, scale: float) -> tuple[bool, ...]:
+    """Whether the gradient is wrong, and whether there is negative curvature, a kink, a branch."""
+    # Cells that tile the scores around the start, on the labels' scale and on a link's.
+    ends = start + np.unique(np.outer([1.0, scale], np.linspace(-3.01, 3.03, 49)))
+    y = np.concatenate([labels] * (len(ends) - 1))
+    low, high = np.repeat(ends[:-1], len(labels)), np.repeat(ends[1:], len(labels))
+    value, slope, hessian, is_smooth = _ROWS.map(_probe, loss, y, low, high).kept
+    is_concave = bool((hessian * (high - low) < -1e-6 * np.abs(slope) - 1e-12).any())
+    # Huge values are on their way to overflow, which is no feature of the loss's shape.
+    rough = ~is_smooth & (np.abs(value) < 1e100) & np.isfinite(slope)
+    branches = _inspect(loss, y[rough], low[rough], high[rough])
+    return contradicts_values(loss, _ROWS, y, low), is_concave, *branches
 
 
 def _inspect(loss: TracedLoss, y: Floats, low: Floats, high: Floats) -> tuple[bool, bool]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,10 +14,13 @@ from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows
 
 _TOLERANCE = 1e-12  # The search ends when it promises less than this share of the risk.
+_VECTOR_TOLERANCE = 1e-7
+_MOST_OUTPUTS_IN_TURN = 12
+_MOST_SWEEPS = 6
 
 
 class Start(NamedTuple):
-    score: float
+    score: Array  # a float, or one an output
     is_unbounded: bool = False  # the risk of constants falls without limit
 
 
@@ -35,49 +39,124 @@ def find_start(objective: Objective, rows: Rows) -> Start:
     The search is local on purpose, from the best of a few guesses: a wide scan finds false minima
     where the loss has lost all its precision.
     """
+    if objective.loss.convention.is_scalar and objective.loss.program.loss.start is None:
+        return _find_number(objective, rows)
+    start = _first_vector(objective, rows)
+    # One output at a time copes with scales that differ by any factor, but only with a few outputs.
+    if np.size(start.score) <= _MOST_OUTPUTS_IN_TURN:
+        sample, shape = objective.sample(2048), np.shape(start.score)
+        axes = list(np.eye(np.size(start.score)).reshape(-1, *shape))
+        start = _descend_along(sample, rows, start, lambda _: axes)
+    if objective.loss.convention.shape:
+        start = _descend_along(objective, rows, start, partial(_newton_direction, objective, rows))
+    return start._replace(score=start.score if np.ndim(start.score) else float(start.score))
 
-    def probe(score: float) -> _Probe:
-        shared = (objective.loss, score)
-        totals = rows.map(_constant_row, shared, objective.labels, objective.weights).summed
-        return _Probe(score, *(float(total) / len(objective.labels) for total in totals))
 
+def _find_number(objective: Objective, rows: Rows) -> Start:
+    probe = partial(_probe, objective, rows)
     sample = objective.sample(512)
     guesses = _rank_guesses(sample, rows)
     first = next((p for p in map(probe, guesses) if math.isfinite(p.risk)), None)
     if first is None:
         return Start(guesses[0])
 
-    spread = float(np.ptp(sample.labels)) / 8 or 1.0
+    spread = float(np.ptp(_values(sample))) / 8 or 1.0
     best, n_expansions = _descend(probe, first, spread)
-    low, high = objective.label_range
-    if n_expansions >= 60 or best.risk < -1e100 * max(first.size, 1.0):
-        return Start(first.score, is_unbounded=bool(low < high))
-    if low == high:
+    if _is_unbounded(first, best, n_expansions):
+        return Start(first.score, _labels_vary(objective))
+    if not _labels_vary(objective):
         return Start(best.score)
-    if n_expansions > 2:
-        beyond = probe(2 * best.score - first.score)
-        if beyond.risk <= best.risk + _TOLERANCE * first.size:
-            best = first  # The infimum lies at infinity, where the loss is flat.
+    best = first if n_expansions > 2 and _is_asymptote(probe, first, best) else best
     if best.active == 0:  # Nothing could be learnt on a plateau, however low it is.
         usable = (p for p in map(probe, guesses) if p.active > 0.5 and math.isfinite(p.risk))
         best = next(usable, best)
     return Start(best.score)
 
 
+def _first_vector(objective: Objective, rows: Rows) -> Start:
+    """The loss's own guess; or zeros, unless the loss is not finite there."""
+    loss, shape = objective.loss, objective.loss.convention.shape
+    if (guess := loss.program.loss.start) is not None:
+        score = np.array(guess(loss.convention.present(np.asarray(objective.labels))), float)
+        if score.shape != shape:
+            raise ValueError(f"`start` of `{loss.name}` gave shape {score.shape}, not {shape}.")
+        return Start(score)
+    level = objective._replace(loss=loss.along(np.zeros(shape), np.ones(shape)))
+    size = float(np.abs(_values(objective.sample(512))).mean())
+    finite = (z for z in (0.0, 1.0, size, -1.0) if math.isfinite(_probe(level, rows, z).risk))
+    return Start(np.full(shape, next(finite, 0.0)))
+
+
+def _descend_along(
+    objective: Objective, rows: Rows, start: Start, directions: Callable[[Floats], list[Floats]]
+) -> Start:
+    """Search along each of the directions from a score, and again until that gains little."""
+    score, is_unbounded = start
+    for _ in range(_MOST_SWEEPS):
+        gain = 0.0
+        for direction in directions(score):
+            line = objective._replace(loss=objective.loss.along(score, direction))
+            probe = partial(_probe, line, rows)
+            if not math.isfinite((first := probe(0.0)).risk):
+                return Start(score, is_unbounded)
+            best, n_expansions = _descend(probe, first, 1.0, _VECTOR_TOLERANCE)
+            if _is_unbounded(first, best, n_expansions):
+                is_unbounded = _labels_vary(objective)
+            elif first.risk - best.risk <= _TOLERANCE * first.size:
+                continue  # A loss may ignore a shift of all scores, and leave only rounding.
+            elif n_expansions <= 2 or not _is_asymptote(probe, first, best):
+                score = score + best.score * direction
+                gain += (first.risk - best.risk) / (best.size or 1.0)
+        if gain < 1e-4:
+            break
+    return Start(score, is_unbounded)
+
+
+def _newton_direction(objective: Objective, rows: Rows, score: Floats) -> list[Floats]:
+    point = objective.newton_point(rows, objective.constant(score), np.zeros_like(score))
+    residual, weight = (np.asarray(column.sum(axis=0)) for column in point[:2])
+    return [np.where(weight > 0, residual / weight, residual / len(objective.labels))]
+
+
+def _probe(objective: Objective, rows: Rows, score: float) -> _Probe:
+    totals = objective.map(rows, _constant_row, (objective.loss, score)).summed
+    return _Probe(score, *(float(total) / len(objective.labels) for total in totals))
+
+
+def _is_unbounded(first: _Probe, best: _Probe, n_expansions: int) -> bool:
+    return n_expansions >= 60 or best.risk < -1e100 * max(first.size, 1.0)
+
+
+def _is_asymptote(probe: Callable[[float], _Probe], first: _Probe, best: _Probe) -> bool:
+    """Whether the infimum lies at infinity, where the loss is flat and nothing can be learnt."""
+    return probe(2 * best.score - first.score).risk <= best.risk + _TOLERANCE * min(
+        first.size, 1e3 * best.size
+    )
+
+
+def _labels_vary(objective: Objective) -> bool:
+    return bool(np.any(objective.label_range.low < objective.label_range.high))
+
+
+def _values(sample: Objective) -> Floats:
+    """The labels that scores may resemble."""
+    return np.nan_to_num(sample.loss.convention.layout.target_of(sample.labels), posinf=0, neginf=0)
+
+
 def _rank_guesses(sample: Objective, rows: Rows) -> list[float]:
     """Zero, and scores near the labels on a linear and a logarithmic scale; the best first."""
-    mean, size = (
-        np.average(v, weights=sample.weights) for v in (sample.labels, abs(sample.labels))
-    )
-    quantiles = np.sort(sample.labels)[np.linspace(0, len(sample.labels) - 1, 17).astype(int)]
+    values = _values(sample)
+    mean, size = (np.average(v, weights=sample.weights) for v in (values, abs(values)))
+    quantiles = np.sort(values)[np.linspace(0, len(values) - 1, 17).astype(int)]
     guesses: Floats = np.array([0.0, mean, np.log(size or 1.0), 1.0, -1.0, *np.unique(quantiles)])
     losses = sample.row_losses(rows, guesses[:, None])
     return guesses[np.lexsort([losses.sum(axis=1), (~np.isfinite(losses)).sum(axis=1)])].tolist()
 
 
-def _descend(probe: Callable[[float], _Probe], best: _Probe, spread: float) -> tuple[_Probe, int]:
+def _descend(
+    probe: Callable[[float], _Probe], best: _Probe, spread: float, tolerance: float = _TOLERANCE
+) -> tuple[_Probe, int]:
     """Take Newton steps while they shrink fast; else double the stride, or halve the bracket."""
-    negligible = _TOLERANCE * best.size
     wall = None  # The minimum lies between `best` and here.
     last, n_expansions = math.inf, 0
     for _ in range(200):
@@ -90,6 +169,8 @@ def _descend(probe: Callable[[float], _Probe], best: _Probe, spread: float) -> t
         else:
             stride = room / 2
         score = best.score - math.copysign(stride, best.slope)
+        # A stride that is still doubling says nothing of what is left to gain.
+        negligible = (tolerance if is_newton or wall is not None else _TOLERANCE) * best.size
         if not abs(best.slope) * stride > negligible or n_expansions >= 60:
             return best._replace(score=score) if is_newton else best, n_expansions
         trial, last = probe(score), stride
@@ -104,5 +185,5 @@ def _constant_row(shared: tuple[TracedLoss, Array], y: Array, weight: Array) -> 
     loss, score = shared
     value, *derivatives = loss.taylor(y, jnp.asarray(score, float))
     slope, curvature = (jnp.where(jnp.isfinite(d), d, 0.0) for d in derivatives)
-    terms = value, jnp.abs(value), slope, curvature, 1.0 * (slope != 0)
+    terms = value, jnp.abs(value), slope, curvature, jnp.where(slope != 0, 1.0, 0.0)
     return Row(summed=tuple(weighted(weight, term) for term in terms))

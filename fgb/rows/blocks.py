@@ -2,7 +2,9 @@
 
 import bisect
 import functools
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -13,9 +15,10 @@ from jax import lax
 from fgb.arrays import Array, Floats
 from fgb.rows.protocol import Row, Stage
 
-# Block sizes, and the rows in a chunk of each. A stage compiles once for each size that it meets.
-_CHUNK_OF = {256: 4, 16_384: 512, 65_536: 1024}
-_SIZES = list(_CHUNK_OF)
+# Rows in a block and in a chunk of it, if they are narrow. A stage compiles once for each size.
+_SIZES = (256, 16_384, 65_536)
+_CHUNKS = (4, 512, 1024)
+_CHUNK_ENTRIES = 4096  # of wider rows
 
 _XLA_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -23,48 +26,65 @@ _XLA_OPTIONS: dict[str, Any] = {
 }
 
 
-def block_size(n_rows: int) -> int:
-    return _SIZES[bisect.bisect_left(_SIZES, n_rows, hi=len(_SIZES) - 1)]
+def _width(shapes: Iterable[tuple[int, ...]]) -> int:
+    """The entries in the widest of these rows, rounded up to a power of two."""
+    return 1 << (max(map(math.prod, shapes)) - 1).bit_length()
 
 
-def new_column(n_rows: int) -> Floats:
+@functools.cache
+def _sizes(width: int) -> tuple[int, ...]:
+    if width <= 2:
+        return _SIZES
+    return tuple(max(2 * size // width, 1) for size in _SIZES[1:])
+
+
+def block_size(n_rows: int, shapes: Iterable[tuple[int, ...]] = ((),)) -> int:
+    """For columns whose rows have these shapes."""
+    sizes = _sizes(_width(shapes))
+    return sizes[bisect.bisect_left(sizes, n_rows, hi=len(sizes) - 1)]
+
+
+def new_column(n_rows: int, shape: tuple[int, ...] = ()) -> Floats:
     """Room for a column whose blocks XLA can read in place: aligned, with slack at the end."""
-    room = np.empty(n_rows + -n_rows % block_size(n_rows) + 8)
+    width = math.prod(shape)
+    room = np.empty((n_rows + -n_rows % block_size(n_rows, [shape])) * width + 8)
     start = -room.ctypes.data % 64 // 8
-    return room[start : start + n_rows]
+    return room[start : start + n_rows * width].reshape(n_rows, *shape)
 
 
 def as_column(values: Array) -> Floats:
-    column = new_column(len(values))
+    column = new_column(len(values), values.shape[1:])
     column[:] = values
     return column
 
 
 def padded(column: Array, rows: slice, size: int) -> Array:
     """A block that starts with `column[rows]`. What follows them is arbitrary."""
-    part, room = column[rows], column.base
+    part, room, shape = column[rows], column.base, (size, *column.shape[1:])
     if len(part) == size:
         return part
-    if size > 256 and isinstance(room, np.ndarray) and room.strides == part.strides == (8,):
+    is_flat = isinstance(room, np.ndarray) and room.strides == (8,) and part.flags.c_contiguous
+    if is_flat and (length := math.prod(shape)) > 256:
         start = (part.ctypes.data - room.ctypes.data) // 8
-        if start + size <= len(room) and room.dtype == part.dtype:
-            return room[start : start + size]
-    block = np.empty(size)
+        if start + length <= len(room) and room.dtype == part.dtype:
+            return room[start : start + length].reshape(shape)
+    block = np.empty(shape)
     block[: len(part)] = part
     return block
 
 
 @functools.cache
-def compile_stage(stage: Stage) -> Callable[..., tuple[list[Array], Array | None]]:
+def compile_stage(stage: Stage) -> Callable[..., tuple[list[Array], list[Array]]]:
     """A function of `(shared, n_rows, *columns)` that returns the kept columns and the totals.
 
     XLA makes one pass over its arrays for each result and each costly intermediate. Looping over
     chunks keeps those passes in the first-level cache, and stops at `n_rows`, so padding is free.
     """
 
-    def on_block(shared: Any, n_rows: Array, *columns: Array) -> tuple[list[Array], Array | None]:
+    def on_block(shared: Any, n_rows: Array, *columns: Array) -> tuple[list[Array], list[Array]]:
         size = len(columns[0])
-        chunk = _CHUNK_OF[size]
+        width = _width(column.shape[1:] for column in jax.tree.leaves(columns))
+        chunk = _CHUNKS[_SIZES.index(size)] if width <= 2 else max(_CHUNK_ENTRIES // width, 1)
 
         def on_chunk(start: Array) -> Row:
             inputs = jax.tree.map(lambda c: lax.dynamic_slice_in_dim(c, start, chunk), columns)
@@ -76,11 +96,11 @@ def compile_stage(stage: Stage) -> Callable[..., tuple[list[Array], Array | None
             is_row = start + jnp.arange(chunk) < n_rows
             return Row(
                 tuple(
-                    lax.dynamic_update_slice(o, c, [start])
+                    lax.dynamic_update_slice_in_dim(o, c, start, 0)
                     for o, c in zip(so_far.kept, kept, strict=True)
                 ),
                 tuple(
-                    t + jnp.where(is_row, c, 0.0)
+                    t + jnp.where(is_row.reshape(-1, *[1] * (c.ndim - 1)), c, 0.0)
                     for t, c in zip(so_far.summed, summed, strict=True)
                 ),
             )
@@ -88,11 +108,12 @@ def compile_stage(stage: Stage) -> Callable[..., tuple[list[Array], Array | None
         traced = jax.jit(on_chunk)
         shapes = traced.eval_shape(jnp.uint32(0))
         empty = Row(
-            tuple(lax.empty((size,), column.dtype) for column in shapes.kept),
-            tuple(jnp.zeros(chunk) for _ in shapes.summed),
+            tuple(lax.empty((size, *column.shape[1:]), column.dtype) for column in shapes.kept),
+            tuple(jnp.zeros(term.shape) for term in shapes.summed),
         )
         kept, summed = lax.fori_loop(0, lax.div(n_rows + chunk - 1, chunk), add_chunk, empty)
-        return list(kept), jnp.stack(summed) if summed else None
+        # Each result costs a transfer, so neighbouring terms of one shape travel together.
+        return list(kept), [jnp.stack([*same]) for _, same in itertools.groupby(summed, jnp.shape)]
 
     on_cpu = jax.device_put(0, jax.devices("cpu")[0]).sharding
     return jax.jit(on_block, out_shardings=on_cpu, compiler_options=_XLA_OPTIONS)

@@ -22,7 +22,7 @@ _tally = jax.jit(tally, static_argnums=1)
 def map_stage(stage: Stage, shared: Any, *columns: Array) -> Row:
     """`Rows.map`. Under `jit`, a stage that a round uses twice is traced once."""
     kept, summed = jax.vmap(functools.partial(stage, shared))(*columns)
-    return Row(kept, tuple(term.sum() for term in summed))
+    return Row(kept, tuple(term.sum(0) for term in summed))
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,9 @@ class DeviceRows:
 
     def tally(self, leaf: Array, n_leaves: int, terms: tuple[Array, ...], ranged: Array) -> Tally:
         return _tally(leaf, n_leaves, terms, ranged)
+
+    def sum_by_leaf(self, leaf: Array, n_leaves: int, column: Array) -> Array:
+        return lax.map(lambda term: _tally(leaf, n_leaves, (term,), term).sums[0], column.T).T
 
     def tally_map(
         self, stage: Stage, shared: Any, *columns: Array, leaf: Array, wanted: Array
@@ -75,5 +78,5 @@ class DeviceRows:
         jaxpr, shapes = jax.make_jaxpr(branch, return_shape=True)()
         return (
             lambda: jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(jaxpr)()),
-            any(jnp.shape(value) == (self.n_rows,) for value in jaxpr.consts),
+            any(jnp.shape(value)[:1] == (self.n_rows,) for value in jaxpr.consts),
         )

@@ -1,5 +1,6 @@
 """Rows as NumPy arrays, worked on in cache-sized blocks by a few threads."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -8,11 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from fgb.arrays import Array, float64
+from fgb.arrays import Array, float64, read_only
 from fgb.cpu.threads import each, spans
 from fgb.rows.blocks import block_size, compile_stage, new_column, padded
 from fgb.rows.device import map_stage
-from fgb.rows.leaves import add_gathered, gather, list_rows, merge_tallies, tally_block
+from fgb.rows.leaves import add_by_leaf, add_gathered, gather, list_rows, merge_tallies, tally_block
 from fgb.rows.protocol import Row, Stage, Tally, Value
 
 
@@ -26,17 +27,25 @@ class _Spread:
     def __len__(self) -> int:
         return len(self.leaf)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.leaf), *self.values.shape[1:]
+
+
+def _block_size(columns: Sequence[Array]) -> int:
+    return block_size(len(columns[0]), [c.shape[1:] for c in columns if c is not None])
+
 
 def _start(
     stage: Stage, shared: Any, columns: Sequence[Array], rows: slice | Array, size: int
-) -> tuple[list[Array], Array | None]:
+) -> tuple[list[Array], list[Array]]:
     blocks = [None if column is None else _block(column, rows, size) for column in columns]
     return compile_stage(stage)(shared, _length(rows), *blocks)
 
 
-def _finish(n_rows: int, running: tuple[list[Array], Array | None]) -> Row:
+def _finish(n_rows: int, running: tuple[list[Array], list[Array]]) -> Row:
     kept, lanes = running
-    totals = () if lanes is None else tuple(np.asarray(lanes).sum(axis=1))
+    totals = tuple([total for stack in lanes for total in np.asarray(stack).sum(axis=1)])
     return Row(tuple([np.asarray(column)[:n_rows] for column in kept]), totals)
 
 
@@ -46,7 +55,7 @@ def _block(column: Array, rows: slice | Array, size: int) -> Array:
         column, rows = column.values, _take(column.leaf, rows)
     if isinstance(rows, slice):
         return padded(column, rows, size)
-    block = new_column(size)
+    block = new_column(size, column.shape[1:])
     gather(column, rows, block)
     return block
 
@@ -79,7 +88,7 @@ class HostRows:
             kept, summed = map_stage(stage, shared, *columns)
             return Row(kept, jax.device_get(summed))
         n_rows = len(columns[0])
-        size = block_size(n_rows)
+        size = _block_size(columns)
         if n_rows <= size:
             return _finish(n_rows, _start(stage, shared, columns, slice(0, n_rows), size))
         out = {k: column for k, column in enumerate(spent) if column.flags.writeable}
@@ -87,7 +96,7 @@ class HostRows:
         def store(rows: slice, block: Row) -> Array:
             for k, values in enumerate(block.kept):
                 if k not in out:
-                    out.setdefault(k, np.empty(n_rows, values.dtype))
+                    out.setdefault(k, np.empty((n_rows, *values.shape[1:]), values.dtype))
                 out[k][rows] = values
             return block.summed
 
@@ -100,12 +109,12 @@ class HostRows:
         return _Spread(values, leaf)
 
     def add(self, column: Array, other: Array) -> Array:
-        out = new_column(len(column))
+        out = new_column(len(column), column.shape[1:])
         if not isinstance(other, _Spread):
             return np.add(column, other, out=out)
         each(
             lambda rows: add_gathered(column[rows], other.values, other.leaf[rows], out[rows]),
-            spans(len(column), 262_144),
+            spans(len(column), max(262_144 * len(column) // column.size, 1)),
             self.threads,
         )
         return out
@@ -116,12 +125,21 @@ class HostRows:
 
         return merge_tallies(each(tally_span, spans(len(leaf), 65_536), self.threads))
 
+    def sum_by_leaf(self, leaf: Array, n_leaves: int, column: Array) -> Array:
+        def sum_span(rows: slice) -> Array:
+            table = np.zeros((n_leaves, column.shape[1]))
+            add_by_leaf(leaf[rows], read_only(column[rows]), table)
+            return table
+
+        length = max(262_144 // column.shape[1], 16 * n_leaves)
+        return functools.reduce(np.add, each(sum_span, spans(len(leaf), length), self.threads))
+
     def tally_map(
         self, stage: Stage, shared: Any, *columns: Array, leaf: Array, wanted: Array
     ) -> Tally:
         listed = np.empty(len(leaf), np.uint32)
         listed = listed[: list_rows(leaf, wanted, listed)]
-        size = block_size(len(leaf))
+        size = _block_size(columns)
         blocks: Sequence[slice | Array] = spans(len(leaf), size)
         if len(listed) < 0.7 * len(leaf):  # Otherwise gathering the rows costs more than it saves.
             blocks = [listed[rows] for rows in spans(len(listed), size)] or [listed]

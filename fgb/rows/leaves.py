@@ -58,13 +58,29 @@ def _tally(
 def gather(values: Array, index: Array, out: Array) -> None:
     """`out[:] = values[index]` for unsigned indices, at a third of NumPy's cost."""
     for row in range(len(index)):
-        out[row] = values[index[row]]
+        if values.ndim == 1:
+            out[row] = values[index[row]]
+        else:
+            for k in range(out.shape[1]):
+                out[row, k] = values[index[row], k]
 
 
 @kernel
 def add_gathered(column: Array, values: Array, index: Array, out: Array) -> None:
     for row in range(len(index)):
-        out[row] = column[row] + values[index[row]]
+        if values.ndim == 1:
+            out[row] = column[row] + values[index[row]]
+        else:
+            for k in range(out.shape[1]):
+                out[row, k] = column[row, k] + values[index[row], k]
+
+
+@kernel
+def add_by_leaf(leaf: Array, column: Array, table: Array) -> None:
+    for row in range(len(leaf)):
+        own = leaf[row]
+        for k in range(column.shape[1]):
+            table[own, k] += column[row, k]
 
 
 @kernel

@@ -33,7 +33,7 @@ class Rows(Protocol):
     """Per-row work, and control flow on its results.
 
     Code written against this protocol never looks at an array's value, so it runs both eagerly
-    and under `jit`. A column has one entry a row, or is `None`.
+    and under `jit`. A column has one entry a row, a number or an array, or is `None`.
     """
 
     @property
@@ -51,6 +51,9 @@ class Rows(Protocol):
 
     def tally(self, leaf: Array, n_leaves: int, terms: tuple[Array, ...], ranged: Array) -> Tally:
         """Sum each of `terms`, and find the range of `ranged`, within each leaf."""
+
+    def sum_by_leaf(self, leaf: Array, n_leaves: int, column: Array) -> Array:
+        """The sums (leaves, width) of a column (rows, width)."""
 
     def tally_map(
         self, stage: Stage, shared: Any, *columns: Array, leaf: Array, wanted: Array

@@ -2,14 +2,14 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
 from fgb.arrays import Array
 from fgb.bounds import Interval, UnsupportedPrimitive, change_bound
-from fgb.losses.objective import Objective, Point, enclose_hessian, weighted
+from fgb.losses.objective import Objective, Point, all_scores, enclose_hessian, weighted
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows, Stage, Tally
 
@@ -21,9 +21,10 @@ class Survey(NamedTuple):
 
 @dataclass(frozen=True)
 class Line:
-    """The risk as each row's score moves by `steps[leaf] * basis`.
+    """The risk as each row's score moves in proportion to its leaf's step.
 
-    A tree has many leaves and the basis 1. Any other direction is the basis of a single leaf.
+    A tree has many leaves, and with vector scores a `heading` for each. Any other direction, and a
+    tree under a loss over groups, is the `basis` of a single leaf.
     Leaves share no rows, so the change in risk is the sum of their changes. Every array here that
     is not a column has one entry a leaf and is a share of a mean over all rows.
 
@@ -34,33 +35,16 @@ class Line:
     objective: Objective
     point: Point
     leaf: Array  # (rows,)
-    basis: Array | None  # (rows,)
+    basis: Array | None  # shaped as the scores
+    heading: Array | None  # the values of a tree's leaves at a step of 1, unless they are all 1
 
     slope: Array  # of the risk, at a step of zero
     stiffness: Array  # the curvature that the learner assumed
     penalty: Array  # the learner's ridge, added to that curvature
-    sq_norm: Array  # of the basis
+    sq_norm: Array  # of the move at a step of 1
     proposal: Array  # the learner's own steps
-    scores: Interval  # the range of each leaf's scores
-
-    @classmethod
-    def through_leaves(
-        cls, rows: Rows, objective: Objective, point: Point, leaf: Array, n_leaves: int, l2: float
-    ) -> Self:
-        """Each leaf proposes its penalised Newton step."""
-        # The true residuals and the sample weights are often absent.
-        columns = point.residual, point.weight, point.true_residual, objective.weights
-        present = tuple(column for column in columns if column is not None)
-        count, sums, *scores = rows.tally(leaf, n_leaves, present[:3], point.scores)
-        if present[3:]:
-            sums += rows.tally(leaf, n_leaves, present[3:], point.scores).sums
-        residual, stiffness, *others = (total / len(leaf) for total in sums)
-        slope = -(others[0] if point.is_smoothed else residual)
-        sq_norm = count / len(leaf) if objective.weights is None else others[-1]
-        penalty = stiffness.sum() * (l2 / len(leaf))
-        proposal = rows.xp.where(stiffness > 0, residual / (stiffness + penalty), 0.0)
-        leaves = slope, stiffness, penalty, sq_norm, proposal, Interval(*scores)
-        return cls(rows, objective, point, leaf, None, *leaves)
+    is_held_back: Array  # the proposal may say more of the learner than of the loss
+    scores: Interval | None  # the range of each leaf's scores, if a survey can use it
 
     @classmethod
     def along(cls, rows: Rows, objective: Objective, point: Point, direction: Array) -> Self:
@@ -68,18 +52,24 @@ class Line:
         xp, n_rows = rows.xp, len(direction)
         leaf, squares = xp.zeros(n_rows, "uint16"), direction * direction
         residual = point.residual if point.true_residual is None else point.true_residual
-        terms = -residual * direction, point.weight * squares
-        _, sums, *scores = rows.tally(
-            leaf, 1, (*terms, weighted(objective.weights, squares)), point.scores
-        )
-        slope, stiffness, sq_norm = (total / n_rows for total in sums)
-        leaves = slope, stiffness, xp.zeros(()), sq_norm, xp.ones(1), Interval(*scores)
-        return cls(rows, objective, point, leaf, direction, *leaves)
+        terms = -residual * direction, point.weight * squares, squares
+        slope, stiffness, squares = (term.sum(axis=1) if term.ndim > 1 else term for term in terms)
+        terms = slope, stiffness, weighted(objective.weights, squares)
+        slope, stiffness, sq_norm = (t / n_rows for t in rows.tally(leaf, 1, terms, slope).sums)
+        leaves = slope, stiffness, xp.zeros(()), sq_norm, xp.ones(1), xp.ones(1, bool), None
+        return cls(rows, objective, point, leaf, direction, None, *leaves)
+
+    def values(self, steps: Array) -> Array:
+        """What the model stores: each leaf's value, or the multiplier of the basis."""
+        if self.heading is None:
+            return steps
+        steps = steps.reshape(-1, *[1] * (self.heading.ndim - 1))
+        return self.rows.xp.where(steps == 0, 0.0, steps * self.heading)
 
     def moves(self, steps: Array) -> Array:
         """The change in each row's score, as a column."""
         if self.basis is None:
-            return self.rows.spread(steps, self.leaf)
+            return self.rows.spread(self.values(steps), self.leaf)
         return self.rows.xp.where(steps[0] == 0, 0.0, steps[0] * self.basis)
 
     def evaluate(self, steps: Array, wanted: Array) -> tuple[Array, Array]:
@@ -95,7 +85,11 @@ class Line:
         # A basis varies within its leaf, and a loss is smoothed when its Hessian says nothing.
         if self.basis is not None or self.point.is_smoothed:
             return Survey(xp.full(len(steps), xp.inf), xp.zeros(len(steps), bool))
-        shared = self.objective.loss, xp.array([*self.objective.label_range, reach])
+        loss, labels = self.objective.loss, self.objective.label_range
+        if self.scores is None:
+            return Survey(*self.rows.map(_survey_heading, (loss, labels), self.heading).kept)
+        # One array reaches XLA sooner than three.
+        shared = loss, xp.array([*labels, xp.full_like(labels.low, reach)])
         return Survey(*self.rows.map(_survey, shared, *self.scores, steps).kept)
 
     def row_lipschitz(self, steps: Array, wanted: Array) -> tuple[Array, Array]:
@@ -110,26 +104,32 @@ class Line:
 
     def bound_whole(self, steps: Array) -> tuple[Array, Array]:
         """Means over all rows of the Hessian's bound times the squared move, and of `enclose`."""
-        bend, change = self.rows.map(_bound_both, self.objective.loss, *self._columns(steps)).summed
+        bend, change = self._map(_bound_both, steps).summed
         return bend / len(self.leaf), change / len(self.leaf)
 
-    def _tally(self, stage: Stage, steps: Array, wanted: Array) -> Tally:
-        loss, columns = self.objective.loss, self._columns(steps)
-        return self.rows.tally_map(stage, loss, *columns, leaf=self.leaf, wanted=wanted)
+    def _map(self, stage: Stage, steps: Array) -> Row:
+        columns = self.point.scores, self.moves(steps)
+        return self.objective.map(self.rows, stage, self.objective.loss, *columns)
 
-    def _columns(self, steps: Array) -> tuple[Array, ...]:
-        return self.objective.labels, self.objective.weights, self.point.scores, self.moves(steps)
+    def _tally(self, stage: Stage, steps: Array, wanted: Array) -> Tally:
+        rows, (loss, labels, weights) = self.rows, self.objective[:3]
+        if self.objective.groups is not None:
+            terms = self._map(stage, steps).kept
+            ranged = terms[-1] * self.objective.groups.scale  # in the norm of the rows
+            return rows.tally(self.leaf[: len(ranged)], 1, terms, ranged)
+        columns = labels, weights, self.point.scores, self.moves(steps)
+        return rows.tally_map(stage, loss, *columns, leaf=self.leaf, wanted=wanted)
 
 
 def _evaluate(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -> Row:
     value, slope = jax.value_and_grad(loss, 1)(y, z + move)
-    slope = jnp.where(jnp.isfinite(slope), slope, 0.0)
-    return Row(kept=(weighted(weight, value - loss(y, z)), weighted(weight, slope * move)))
+    slope = (jnp.where(jnp.isfinite(slope), slope, 0.0) * move).sum()
+    return Row(kept=(weighted(weight, value - loss(y, z)), weighted(weight, slope)))
 
 
 def _survey(shared: tuple[TracedLoss, Array], low: Array, high: Array, step: Array) -> Row:
     loss, (*ends, reach) = shared
-    labels, far = Interval(*ends), reach * step
+    labels, far = Interval(*ends), jnp.ravel(reach)[0] * step
 
     def hessian_holds(y: Array, z: Array) -> Array:
         _, slope, hessian = loss.taylor(y, z)
@@ -137,21 +137,42 @@ def _survey(shared: tuple[TracedLoss, Array], low: Array, high: Array, step: Arr
         return (hessian > 0) & (ratio > 0.4) & (ratio < 1.8)
 
     # Robust losses curve most where the label equals the score, and not at all far from there.
-    corners = [(y, z) for z in (low, high) for y in (*labels, jnp.clip(z, *labels))]
-    looks_quadratic = functools.reduce(jnp.logical_and, [hessian_holds(*c) for c in corners])
+    corners = [
+        (y, z)
+        for z in (low, high)
+        for y in (*labels, jnp.clip(jnp.full_like(labels.low, z), *labels))
+    ]
+    holds = [hessian_holds(y, z) for y, z in corners]
     swept = Interval(low + jnp.minimum(step, 0.0), high + jnp.maximum(step, 0.0))
-    return Row(kept=(_hessian_size(loss, labels, swept), looks_quadratic))
+    size = _size(enclose_hessian(loss, labels, swept))
+    return Row(kept=(size, functools.reduce(jnp.logical_and, holds)))
+
+
+def _survey_heading(shared: tuple[TracedLoss, Interval], heading: Array) -> Row:
+    """A bound that holds at all scores: their ranges cost as much as bounds on the rows do."""
+    loss, labels = shared
+    bend = enclose_hessian(loss, labels, all_scores(heading.shape), heading)
+    is_parabola = bend.high - bend.low <= 1e-9 * bend.low
+    return Row(kept=(_per_square(_size(bend), heading), is_parabola))
 
 
 def _row_lipschitz(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -> Row:
     swept = Interval(z + jnp.minimum(move, 0.0), z + jnp.maximum(move, 0.0))
-    size = jnp.where(move == 0, 0.0, _hessian_size(loss, y, swept))
-    return Row(kept=(weighted(weight, size * move * move), size))
+    if z.ndim == 0:
+        size = jnp.where(move == 0, 0.0, _size(enclose_hessian(loss, y, swept)))
+    else:
+        size = _per_square(_size(enclose_hessian(loss, y, swept, move)), move)
+    return Row(kept=(weighted(weight, size * (move * move).sum()), size))
 
 
-def _hessian_size(loss: TracedLoss, label: Any, scores: Interval) -> Array:
-    low, high = enclose_hessian(loss, label, scores)
-    return jnp.maximum(-low, high)
+def _size(hessian: Interval) -> Array:
+    return jnp.maximum(-hessian.low, hessian.high)
+
+
+def _per_square(bend: Array, move: Array) -> Array:
+    """From the second derivative along `move` to that along a unit vector."""
+    square = (move * move).sum()
+    return jnp.where(square == 0, 0.0, bend / square)
 
 
 def _enclose(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -> Row:
@@ -159,7 +180,7 @@ def _enclose(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -
         bound = change_bound(loss, y, z, move)
     except UnsupportedPrimitive:
         bound = jnp.asarray(jnp.inf)
-    return Row(kept=(weighted(weight, jnp.where(move == 0, 0.0, bound)),))
+    return Row(kept=(weighted(weight, jnp.where(move.any(), bound, 0.0)),))
 
 
 def _bound_both(loss: TracedLoss, *row: Array) -> Row:

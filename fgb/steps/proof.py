@@ -47,9 +47,10 @@ def prove(line: Line, steps: Array, survey: Survey | None = None) -> Proof:
     rows, xp = line.rows, line.rows.xp
     lipschitz = (survey or line.survey(steps)).lipschitz
     by_leaf = by_theorem(line, steps, lipschitz, lipschitz)
-    quick = rows.cond(
-        by_leaf.change.sum() == xp.inf, lambda: _across_kinks(line, by_leaf), lambda: by_leaf
-    )
+    quick = by_leaf
+    if line.scores is not None or line.point.is_smoothed:  # Then the lack of a bound means a kink.
+        is_unbounded = by_leaf.change.sum() == xp.inf
+        quick = rows.cond(is_unbounded, lambda: _across_kinks(line, by_leaf), lambda: by_leaf)
     is_enough = quick.change.sum() < xp.minimum(
         SUFFICIENT * steps @ line.slope, -line.point.rounding
     )

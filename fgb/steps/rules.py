@@ -37,7 +37,7 @@ class Certified:
         is_gradient = line.point.is_first_order
         pending = proposal != 0
         if not is_gradient:
-            pending &= _is_held_back(line) | ~(survey.looks_quadratic | line.point.is_smoothed)
+            pending &= line.is_held_back | ~(survey.looks_quadratic | line.point.is_smoothed)
 
         def searched() -> tuple[Array, Survey]:
             factor, _ = search(
@@ -129,16 +129,6 @@ class Fixed:
 
     def __call__(self, line: Line, learning_rate: Array) -> Step:
         return Step(unproved(line, learning_rate * _downhill(line)), learning_rate)
-
-
-def _is_held_back(line: Line) -> Array:
-    """Whether ridge and damping, not the loss, set the step of a leaf that has rows enough.
-
-    Both are sized for the average row, and would freeze a leaf that is far from its minimum.
-    """
-    imposed = line.penalty + line.point.damping * line.sq_norm
-    is_large = line.sq_norm * line.stiffness.sum() > 10 * line.penalty
-    return is_large & (imposed > 0.9 * (line.stiffness + line.penalty))
 
 
 def _downhill(line: Line) -> Array:

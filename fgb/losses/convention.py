@@ -1,0 +1,171 @@
+"""Find out how a loss wants its labels and scores, and explain why if it cannot be called."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fgb.arrays import Array
+from fgb.data import Layout
+from fgb.losses.definition import MAX_OUTPUTS, Loss
+
+_GROUP_SIZE = 16  # of the group that a loss is tried on
+
+
+class Convention(NamedTuple):
+    """How the arrays that fgb keeps for one row, or one group, become a loss's arguments."""
+
+    layout: Layout
+    is_grouped: bool  # The labels are then (size, columns), with the mask as one more column.
+    by_name: bool = False  # `y` is a mapping; otherwise it is
+    columns: tuple[int, int] | None = None  # this range of columns, or all of them
+    shape: tuple[int, ...] = ()  # of a row's score
+    is_elementwise: bool = False  # the loss is of one output, and is summed over all of them
+    is_indexed: bool = False  # the target is a class's number, and is passed as an integer
+
+    def call(self, loss: Loss, labels: Array, z: Array) -> Array:
+        if self.is_grouped:
+            y = labels[:, :-1] if self.layout.shape else labels[:, 0]
+            return loss(self.present(y), z, labels[:, -1] > 0)
+        if self.is_elementwise:
+            return jax.vmap(loss)(self.present(labels), z).sum()
+        return loss(self.present(labels), z)
+
+    def present(self, labels: Array) -> Any:
+        """The `y` that the loss sees."""
+
+        def column(k: int) -> Array:
+            values = labels[..., k] if self.layout.shape else labels
+            is_index = self.is_indexed and k == self.layout.target
+            return values.astype(np.int32) if is_index else values
+
+        if self.by_name:
+            return {name: column(k) for k, name in enumerate(self.layout.names or ())}
+        if self.columns is None:
+            return labels if self.layout.shape else column(0)
+        start, stop = self.columns
+        return column(start) if stop == start + 1 else labels[..., start:stop]
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether each row has a loss of its own, of a single score."""
+        return not (self.is_grouped or self.shape)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the loss sees a single label, too."""
+        start, stop = self.columns or (0, *(self.layout.shape or (1,)))
+        return self.is_scalar and not self.by_name and stop == start + 1
+
+    @property
+    def examples(self) -> tuple[Array, Array]:
+        """Labels and scores to trace with."""
+        if not self.is_grouped:
+            return np.zeros(self.layout.shape), np.zeros(self.shape)
+        width = 1 + (self.layout.shape or (1,))[0]
+        return np.zeros((_GROUP_SIZE, width)), np.zeros((_GROUP_SIZE, *self.shape))
+
+
+def first_guess(loss: Loss, layout: Layout) -> Convention:
+    """The convention that the loss declares, or that the labels imply."""
+    count = len(loss.outputs) if isinstance(loss.outputs, tuple) else loss.outputs
+    link = loss.link.name if loss.link else None
+    if layout.n_classes > 2 or (layout.n_classes and link == "softmax"):
+        count = count or (1 if link == "ordinal" else layout.n_classes)
+    if isinstance(link, tuple) and len(link) != count:
+        raise ValueError(f"The loss `{loss.name}` has {len(link)} links but {count or 1} outputs.")
+    shape = () if count in (None, 1) else (count or 1,)
+    is_indexed = layout.n_classes > 2 or bool(shape and layout.n_classes)
+    by_name = layout.names is not None
+    return Convention(layout, loss.group is not None, by_name, None, shape, False, is_indexed)
+
+
+def settle(loss: Loss, layout: Layout) -> Convention:
+    """The convention under which the loss returns a scalar."""
+    errors: list[Exception] = []
+    for convention in _ways_to_pass_labels(loss, first_guess(loss, layout)):
+        try:
+            shape = _result_shape(loss, convention)
+        except (TypeError, KeyError, IndexError, AttributeError) as error:
+            errors.append(error)
+            continue
+        return _with_outputs(loss, convention, shape)
+    raise _explained(loss, layout, errors) from errors[0]
+
+
+def _ways_to_pass_labels(loss: Loss, convention: Convention) -> list[Convention]:
+    layout, ways = convention.layout, [convention]
+    if convention.by_name:  # A loss that does not ask for columns gets the target, or a vector.
+        every = 0, layout.shape[0] - layout.has_groups
+        columns = every if loss.target is None else (layout.target, layout.target + 1)
+        ways.append(convention._replace(by_name=False, columns=columns))
+    if not convention.is_indexed:  # It may use the target as an index.
+        ways += [way._replace(is_indexed=True) for way in ways]
+    return ways
+
+
+def _with_outputs(loss: Loss, convention: Convention, result: Any) -> Convention:
+    """With several labels a row, a loss that is written for one of them is summed over all."""
+    has_vector_y = not (convention.by_name or convention.is_grouped or loss.target is not None)
+    labels = convention.layout.shape if has_vector_y else ()
+    if labels and result == labels and convention.shape in ((), labels) and loss.outputs != 1:
+        if labels[0] > MAX_OUTPUTS:
+            raise ValueError(f"y has {labels[0]} columns; the limit is {MAX_OUTPUTS}.")
+        return convention._replace(shape=labels, is_elementwise=True)
+    if result != ():
+        advice = "Add up a vector's terms with `jnp.sum`."
+        if convention.layout.n_classes > 2:
+            advice = (
+                f"With {convention.layout.n_classes} classes it gets the class's number and one "
+                "score a class. For a loss of two classes, use `OneVsRestClassifier`."
+            )
+        raise ValueError(
+            f"The loss `{loss.name}` returned {result} for one "
+            f"{'group' if convention.is_grouped else 'row'}, but it must return a scalar, of shape "
+            f"(), of which fgb takes the derivatives. {advice}"
+        )
+    if labels and loss.outputs is None and _takes_vector(loss, convention._replace(shape=labels)):
+        raise ValueError(
+            f"y has {labels[0]} columns, and the loss `{loss.name}` would take one score or one a "
+            f"column. Say which, with `fgb.loss(outputs=1)` or `fgb.loss(outputs={labels[0]})`."
+        )
+    return convention
+
+
+def _takes_vector(loss: Loss, convention: Convention) -> bool:
+    try:
+        return _result_shape(loss, convention) == ()
+    except (TypeError, ValueError):
+        return False
+
+
+def _result_shape(loss: Loss, convention: Convention) -> Any:
+    result = jax.eval_shape(lambda y, z: convention.call(loss, y, z), *convention.examples)
+    shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(result)]
+    return shapes[0] if len(shapes) == 1 else " and ".join(map(str, shapes)) or None
+
+
+def _explained(loss: Loss, layout: Layout, errors: list[Exception]) -> Exception:
+    if any(isinstance(error, jax.errors.TracerBoolConversionError) for error in errors):
+        return ValueError(
+            f"The loss `{loss.name}` branches on the label or the score in Python, with `if`, "
+            "`and`, `max` or the like, which JAX cannot differentiate. Use `jnp.where(test, a, b)` "
+            "or `jnp.maximum`."
+        )
+    escapes = jax.errors.TracerArrayConversionError | jax.errors.ConcretizationTypeError
+    if any(isinstance(error, escapes) for error in errors):
+        return ValueError(
+            f"The loss `{loss.name}` passes the label or the score to NumPy, `math` or `float`, "
+            "which JAX cannot differentiate. Use `jax.numpy`: `jnp.exp` for `np.exp`, and so on."
+        )
+    if isinstance(errors[0], KeyError) and isinstance(key := errors[0].args[0], str):
+        names: list[Hashable] = list(layout.names or ())
+        return ValueError(f"The loss `{loss.name}` reads {key!r}, but y has the columns {names}.")
+    given = f"the columns {list(layout.names)}" if layout.names else f"shape {layout.shape}"
+    return TypeError(
+        f"The loss `{loss.name}` failed on a `y` with {given} and a `z` with shape "
+        f"{first_guess(loss, layout).shape}: {errors[-1]!r}. Named columns need a frame as `y`, "
+        "and several scores need `fgb.loss(outputs=...)`."
+    )

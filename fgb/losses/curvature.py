@@ -1,0 +1,43 @@
+"""The Hessian of one row's loss, at a cost that is linear in the number of its scores."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from fgb.arrays import Array
+from fgb.losses.tracing import TracedLoss
+
+FEW_OUTPUTS = 6  # Up to here the whole Hessian is computed.
+
+
+def second_order(loss: TracedLoss, y: Array, z: Array) -> tuple[Array, Array, Array, Array | None]:
+    """The value, the gradient, the Hessian's diagonal, and its upper triangle if that is small."""
+    if z.ndim == 0 or loss.convention.is_elementwise:
+        return (*loss.taylor(y, z), None)
+    if loss.convention.is_grouped or len(z) > FEW_OUTPUTS:
+        signs = random_signs(y, z)
+        value, slope, product = loss.taylor(y, z, signs)
+        return value, slope, signs * product, None
+    value, slope = jax.value_and_grad(loss, 1)(y, z)
+    hessian = [loss.taylor(y, z, axis)[2] for axis in np.eye(len(z))]
+    diagonal = jnp.stack([row[k] for k, row in enumerate(hessian)])
+    return value, slope, diagonal, jnp.concatenate([row[k:] for k, row in enumerate(hessian)])
+
+
+def random_signs(y: Array, z: Array) -> Array:
+    """Signs `v`, drawn from the row's own numbers, for which `v * (H @ v)` averages to `diag(H)`.
+
+    That is Hutchinson's estimate. It is exact if the outputs do not interact, is never negative for
+    a softmax or a sum over pairs, and its noise fades in a leaf's sum. No proof rests on it.
+    """
+    digits = (z.ravel()[:2].sum() + jnp.ravel(y)[0]).astype(np.float32)
+    key = lax.bitcast_convert_type(digits, np.uint32) * np.uint32(0x9E3779B1)
+    key = (key ^ (key >> 15)) * np.uint32(0x735A2D97)
+    # A random row of a Hadamard matrix: any two of its entries are independent.
+    parity = lax.population_count((key ^ (key >> 16)) & jnp.arange(z.size, dtype=np.uint32)) & 1
+    return jnp.where(parity == 1, -1.0, 1.0).reshape(z.shape)
+
+
+def positive(curvature: Array) -> Array:
+    return jnp.where((curvature > 0) & (curvature < jnp.inf), curvature, 0.0)

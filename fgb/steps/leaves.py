@@ -1,0 +1,104 @@
+"""What the rows of each leaf add up to, and the Newton step that follows."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from fgb.arrays import Array
+from fgb.bounds import Interval
+from fgb.losses.objective import Objective, Point
+from fgb.rows import Rows
+from fgb.steps.line import Line
+
+_LEAST_CURVATURE = 0.3  # in any direction, as a share of what the outputs have one by one
+
+
+@dataclass(frozen=True)
+class Leaves:
+    """Shares of means over all rows: (leaves,), or (leaves, outputs) with vector scores."""
+
+    rows: Rows
+    objective: Objective
+    point: Point
+    leaf: Array  # (rows,)
+    l2: float
+
+    cover: Array  # (leaves,) of the sample weights
+    residual: Array
+    stiffness: Array  # of the point's weights
+    slope: Array  # of the risk; minus `residual` unless that is smoothed
+    scores: Interval | None  # the range of each leaf's scores, if they are numbers
+
+    @classmethod
+    def tally(
+        cls, rows: Rows, objective: Objective, point: Point, leaf: Array, n_leaves: int, l2: float
+    ) -> Self:
+        # The true residuals and the sample weights are often absent.
+        terms = tuple(c for c in (*point[:2], point.true_residual) if c is not None)
+        weights = () if objective.weights is None else (objective.weights,)
+        if point.scores.ndim == 1:
+            count, sums, *ends = rows.tally(leaf, n_leaves, (*terms, *weights)[:3], point.scores)
+            if len(terms + weights) > 3:
+                sums += rows.tally(leaf, n_leaves, weights, point.scores).sums
+            cover, scores = sums[-1] if weights else count, Interval(*ends)
+        else:
+            sums = tuple(rows.sum_by_leaf(leaf, n_leaves, term) for term in terms)
+            (weight,) = weights or (rows.xp.ones(len(leaf)),)
+            cover, scores = rows.sum_by_leaf(leaf, n_leaves, weight[:, None])[:, 0], None
+        residual, stiffness, *others = (total / len(leaf) for total in sums)
+        slope = -(others[0] if point.is_smoothed else residual)
+        shares = cover / len(leaf), residual, stiffness, slope, scores
+        return cls(rows, objective, point, leaf, l2, *shares)
+
+    @property
+    def penalty(self) -> Array:
+        """The ridge: `l2` mean rows' weight, for each output."""
+        return self.stiffness.sum(axis=0) * (self.l2 / len(self.leaf))
+
+    def newton(self, outputs: Array | None = None) -> Array:
+        """Each leaf's penalised Newton step, for the outputs that may move."""
+        xp, diagonal = self.rows.xp, self.stiffness + self.penalty
+        if outputs is not None or self.point.hessian is None:
+            values = xp.where(self.stiffness > 0, self.residual / diagonal, 0.0)
+            return values if outputs is None else xp.where(outputs, values, 0.0)
+
+        # A row's Hessian is often indefinite, so the sum is taken first and repaired afterwards.
+        scale = xp.where(self.stiffness > 0, diagonal**-0.5, 0.0)
+        sums = self.rows.sum_by_leaf(self.leaf, len(diagonal), self.point.hessian) / len(self.leaf)
+        hessian = _symmetric(sums, diagonal.shape[1]) + xp.diag(self.penalty)[None]
+        scaled = xp.nan_to_num(hessian * scale[:, :, None] * scale[:, None, :])
+        curvatures, axes = xp.linalg.eigh(scaled)
+        along = xp.einsum("lka,lk->la", axes, scale * self.residual)
+        along = along / xp.maximum(xp.abs(curvatures), _LEAST_CURVATURE)
+        return scale * xp.einsum("lka,la->lk", axes, along)
+
+    def line(self, values: Array) -> Line:
+        """The line whose proposal gives the leaves these values."""
+        xp, (rows, objective, point) = self.rows.xp, (self.rows, self.objective, self.point)
+        if objective.groups is not None:  # Leaves share groups, so they take one step together.
+            whole = Line.along(rows, objective, point, values[self.leaf])
+            return replace(whole, heading=values)
+
+        slope, stiffness, penalty, sq_norm = self.slope, self.stiffness, self.penalty, self.cover
+        damping = 0.0 if point.damping is None else point.damping
+        heading, proposal = None, values
+        if values.ndim == 2:
+            heading, squares = values, values * values
+            slope, stiffness = (slope * values).sum(axis=1), (stiffness * squares).sum(axis=1)
+            penalty, damping = squares @ penalty, (squares * xp.reshape(damping, (1, -1))).sum(1)
+            sq_norm = self.cover * squares.sum(axis=1)
+            proposal = xp.where(sq_norm != 0, 1.0, 0.0)
+        # Ridge and damping are sized for the average row, and would freeze a leaf that has rows
+        # enough and is far from its minimum.
+        is_imposed = penalty + damping * self.cover > 0.9 * (stiffness + penalty)
+        is_held_back = is_imposed & (self.cover * len(self.leaf) > 10 * self.l2)
+        leaves = slope, stiffness, penalty, sq_norm, proposal, is_held_back, self.scores
+        return Line(rows, objective, point, self.leaf, None, heading, *leaves)
+
+
+def _symmetric(triangles: Array, size: int) -> Any:
+    """Matrices from their upper triangles, row by row."""
+    place = np.zeros((size, size), int)
+    place[np.triu_indices(size)] = np.arange(triangles.shape[1])
+    return triangles[:, np.maximum(place, place.T)]
