@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,36 @@ Array: TypeAlias = Any
 Floats: TypeAlias = NDArray[np.float64]
 
 _jax_process: dict[str, int] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """A SciPy matrix that answers as its dense array would, which SciPy's own classes do not.
+
+    Choosing rows keeps it sparse. Choosing columns, or `np.asarray`, gives a NumPy array.
+    """
+
+    matrix: Any  # CSR, of floats, with no entry twice
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Array:
+        return self.matrix[key].toarray() if isinstance(key, tuple) else Sparse(self.matrix[key])
+
+    def take(self, indices: Array, axis: int) -> Array:
+        return self[:, indices] if axis else self[indices]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.matrix.toarray(), dtype)
 
 
 def read_only(array: Array) -> Array:

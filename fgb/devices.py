@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fgb.arrays import Array, float64
+from fgb.arrays import Array, Sparse, float64
 
 DeviceName = Literal["auto", "cpu", "gpu"]
 
@@ -67,7 +67,9 @@ def as_jax_floats(data: Any) -> Array | None:
 
 
 def to_host(data: Any) -> Array:
-    """A NumPy array with the contents of any library's array."""
+    """A NumPy array with the contents of any library's array. `Sparse` stays as it is."""
+    if isinstance(data, Sparse):
+        return data
     if is_on_accelerator(data) and not hasattr(data, "devices"):  # CuPy and PyTorch refuse asarray.
         return np.from_dlpack(data, device="cpu")
     return np.asarray(data)

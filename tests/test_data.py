@@ -12,6 +12,7 @@ import scipy.sparse
 from pytest import approx  # noqa: PT013
 
 from fgb import FGBClassifier, FGBRegressor
+from fgb.learners import Linear
 from tests.samples import line, wavy
 
 
@@ -126,6 +127,77 @@ def test_infinity_is_a_large_value_and_not_missing():
     assert fit(X, [0, 0, 0, 1, 1] * 40).predict(X[:5]) == approx([0, 0, 0, 1, 1], abs=1e-6)
 
 
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("nothing", [None, np.nan])
+def test_a_column_that_was_empty_in_training_is_ignored_whatever_it_holds(frame, nothing):
+    X, y = line()
+    model = fit(frame({"x": X[:, 0], "note": [nothing] * 500}), y)
+    for note in ("text", 1.5, datetime.datetime(2024, 3, 1)):
+        later = frame({"x": X[:, 0], "note": [note] * 500})
+        assert (model.predict(later) == fit(X, y).predict(X)).all()
+
+
+@pytest.mark.parametrize(
+    ("trained", "later"),
+    [
+        (pd.cut([1, 9], [0, 5, 10]), [1.0]),
+        (pd.Categorical(pd.to_datetime([0, 10**9])), pd.to_datetime([0])),
+        (pd.to_datetime([0, 10**9]), [0.0]),
+    ],
+    ids=["intervals to numbers", "categories to dates", "dates to numbers"],
+)
+def test_a_column_that_could_match_nothing_is_named(trained, later):
+    model = fit(pd.DataFrame({"c": trained.repeat(50)}), np.repeat([0, 1], 50))
+    with pytest.raises(ValueError, match=r"'c'.*Convert it"):
+        model.predict(pd.DataFrame({"c": later}))
+
+
+def scattered(n_rows=3000):
+    """Columns from empty to full, with negative, infinite and missing entries; and labels."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 6)) * (rng.random((n_rows, 6)) < [0, 0.01, 0.1, 0.5, 0.9, 1])
+    y = np.sin(3 * X).sum(axis=1) + (X[:, 3] == 0)
+    X[:20, 2], X[20:40, 3] = np.nan, np.inf
+    return X, y
+
+
+@pytest.mark.parametrize("kind", ["csr_array", "csc_matrix", "coo_array", "lil_matrix"])
+def test_a_sparse_matrix_gives_the_dense_model_and_is_never_made_dense(kind, monkeypatch):
+    X, y = scattered()
+    sparse = getattr(scipy.sparse, kind)
+    weights = np.random.default_rng(1).choice([0, 0.1, 7], len(y)) if "matrix" in kind else None
+    reference = fit(X, y, weights, X_val=X[:99], y_val=y[:99])
+    monkeypatch.setattr(scipy.sparse.csr_array, "toarray", None)
+    model = fit(sparse(X), y, weights, X_val=sparse(X[:99]), y_val=y[:99])
+    assert np.array_equal(model.model_.encoder.edges, reference.model_.encoder.edges)
+    assert (model.history_["validation"] == reference.history_["validation"]).all()
+    assert (model.predict(sparse(X)) == reference.predict(X)).all()
+    assert (list(model.staged_predict(sparse(X)))[-1] == reference.predict(X)).all()
+    assert (model.explain(sparse(X[:5])).values == reference.explain(X[:5]).values).all()
+
+
+def test_many_sparse_rows_are_sampled_as_dense_ones_are():
+    X, y = scattered(210_000)
+    dense, sparse = (FGBRegressor(n_estimators=1).fit(x, y) for x in (X, scipy.sparse.csr_array(X)))
+    assert np.array_equal(sparse.model_.encoder.edges, dense.model_.encoder.edges)
+
+
+def test_repeated_sparse_entries_add_up_and_are_left_as_they_were():
+    model = fit(np.arange(300)[:, None] % 3, np.arange(300) % 3)
+    X = scipy.sparse.csr_array(([1, 1, 0, 1], [0, 0, 0, 0], [0, 2, 3, 3, 4]), (4, 1))
+    assert model.predict(X) == approx([2, 0, 0, 1], abs=1e-6)
+    assert X.nnz == 4
+
+
+def test_other_learners_predict_from_sparse_rows_but_do_not_fit_them():
+    X, y = scattered(500)
+    model, sparse = FGBRegressor(learner=Linear(), n_estimators=2), scipy.sparse.csr_array(X)
+    assert (model.fit(X, y).predict(sparse) == model.predict(X)).all()
+    assert (model.explain(sparse).values == model.explain(X).values).all()
+    with pytest.raises(TypeError, match="Only `Trees`"):
+        model.fit(sparse, y)
+
+
 def test_masked_entries_are_missing():
     X, y = line()
     masked, filled = np.ma.masked_where(X < 0.3, X), np.where(X < 0.3, np.nan, X)
@@ -200,7 +272,10 @@ X, Y = line(5)
         ({"X": pd.DataFrame({"a": [1, 2, "?", 4, 5]})}, r"'a'.*mixes text.*'\?'"),
         ({"X": pl.DataFrame({"a": [[1]] * 5})}, "'a'.*one value a row"),
         ({"X": pl.DataFrame(X).lazy()}, "lazy"),
-        ({"X": scipy.sparse.csr_array(X)}, "sparse"),
+        ({"X": scipy.sparse.coo_array(Y)}, "two dimensions"),
+        ({"X": scipy.sparse.csr_array(X * 1j)}, "Complex"),
+        ({"X": scipy.sparse.csr_array(([1.0], [7], [0, 1, 1, 1, 1, 1]), (5, 2))}, "indices"),
+        ({"X": scipy.sparse.csr_array((5, 2**20))}, "1,048,576 columns.*limits"),
         ({"X_val": X}, "both `X_val` and `y_val`"),
         ({"X_val": X, "y_val": Y * np.nan}, "y_val contains NaN"),
     ],

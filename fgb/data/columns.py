@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fgb.arrays import Array
+from fgb.arrays import Array, Sparse
 from fgb.devices import as_jax_floats, is_on_accelerator, take_rows, to_host
 
 _QUANTITIES = (numbers.Number, np.bool_, datetime.date, datetime.timedelta)
@@ -31,7 +31,7 @@ Column = Numbers | Levels
 
 
 class Source(NamedTuple):
-    """A user's features: a two-dimensional array or a frame."""
+    """A user's features: a two-dimensional array, dense or `Sparse`, or a frame."""
 
     data: Any
     names: tuple[Hashable, ...] | None  # `None` for an array
@@ -46,7 +46,7 @@ class Source(NamedTuple):
     def as_floats(self) -> Array | None:
         """The whole table, without a copy where possible, if it holds nothing but numbers."""
         if self.names is None:
-            if is_on_accelerator(self.data):
+            if isinstance(self.data, Sparse) or is_on_accelerator(self.data):
                 return self.data
             if self.data.dtype.kind not in "biuf":
                 return None
@@ -57,8 +57,7 @@ class Source(NamedTuple):
             return None
         if values.dtype.kind == "O":  # pandas' nullable floats
             return None
-        fits_float32 = np.can_cast(values.dtype, np.float32)
-        return np.asarray(values, np.float32 if fits_float32 else np.float64)
+        return np.asarray(values, _float_type(values.dtype))
 
     def column(self, position: int) -> Column:
         try:
@@ -73,9 +72,10 @@ class Source(NamedTuple):
 
 
 def open_source(X: Any) -> Source:
-    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
-        raise TypeError("X is a sparse matrix, which fgb does not take. Pass `X.toarray()`.")
     if not isinstance(X, np.ndarray):
+        if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(X):
+            _check_shape(X)
+            return Source(_as_sparse(sparse.csr_array(X)), None)
         names = getattr(X, "column_names", None) if nw.dependencies.is_pyarrow_table(X) else None
         if nw.dependencies.is_pandas_like_dataframe(X):
             names = X.columns
@@ -90,12 +90,30 @@ def open_source(X: Any) -> Source:
             return Source(frame, tuple(frame.columns))
     array = as_jax_floats(X) if is_on_accelerator(X) else None
     array = as_array(X) if array is None else array
+    _check_shape(array)
+    return Source(array, None)
+
+
+def _check_shape(array: Array) -> None:
     if array.ndim != 2:
         raise ValueError(
             f"X must have two dimensions, rows and features, but its shape is {array.shape}. "
             "Reshape your data: `X.reshape(-1, 1)` for one feature, `X.reshape(1, -1)` for one row."
         )
-    return Source(array, None)
+
+
+def _as_sparse(matrix: Any) -> Sparse:
+    """`matrix` may share its arrays with the user's, which must not change."""
+    as_array(matrix.data)  # Refuses complex numbers.
+    matrix.check_format()  # Kernels follow the indices unchecked.
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return Sparse(matrix.astype(_float_type(matrix.dtype), copy=False))
+
+
+def _float_type(dtype: Any) -> type:
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
 
 
 def as_array(data: Any) -> Array:

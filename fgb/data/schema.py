@@ -3,6 +3,8 @@
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
+from numbers import Number
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +18,7 @@ _NUMBER_OR_DATE = re.compile(r"\s*[-+(]?[$€£]?\s*[.,]?\d[\d\s.,:/'TZeE+-]*[%)
 class Table(NamedTuple):
     """Features as floats. NaN is missing; categories are numbered from the commonest."""
 
-    values: Array  # float32 or float64 (rows, columns)
+    values: Array  # float32 or float64 (rows, columns); may be `Sparse`
     n_categories: tuple[int, ...]  # 0 for a numeric column
     names: tuple[Hashable, ...] | None = None  # `None` for an array
 
@@ -24,6 +26,7 @@ class Table(NamedTuple):
 class Field(NamedTuple):
     categories: tuple[Hashable, ...] = ()  # empty for a numeric column
     is_time: bool = False
+    is_empty: bool = False  # It held no value in training, so its type is unknown.
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,11 @@ class Schema:
             for position in range(source.shape[1]):
                 column, name = source.column(position), source.describe(position)
                 fields[position] = _infer_field(column, name)
-                values[:, position] = _read_field(fields[position], column, name)
+                values[:, position] = _Reader.of(fields[position]).read(column, name)
+        if isinstance(values, np.ndarray):
+            for position in np.flatnonzero(np.isnan(values[0])):
+                if np.isnan(values[:, position]).all():
+                    fields[position] = Field(is_empty=True)
         n_categories = tuple(len(field.categories) for field in fields)
         return cls(source.names, tuple(fields)), Table(values, n_categories, source.names)
 
@@ -51,15 +58,21 @@ class Schema:
 
     def read_source(self, source: Source) -> Array:
         source = self._align(source)
-        if not any(field.categories for field in self.fields):
-            values = source.as_floats()
-            if values is not None:
-                return values
+        if self._is_numeric and (values := source.as_floats()) is not None:
+            return values
         values = np.empty(source.shape, order="F")
-        for position, field in enumerate(self.fields):
-            column, name = source.column(position), source.describe(position)
-            values[:, position] = _read_field(field, column, name)
+        for position, reader in enumerate(self._readers):
+            values[:, position] = reader.read(source.column(position), source.describe(position))
         return values
+
+    @cached_property
+    def _is_numeric(self) -> bool:
+        return not any(field.categories or field.is_time for field in self.fields)
+
+    @cached_property
+    def _readers(self) -> list["_Reader"]:
+        """Kept, so that the time for one row does not grow with the number of categories."""
+        return [_Reader.of(field) for field in self.fields]
 
     def _align(self, source: Source) -> Source:
         if self.names is None or source.names is None:
@@ -103,38 +116,60 @@ def _refuse_numbers_as_text(levels: list[Hashable], n_rows: int, name: str) -> N
         )
 
 
-def _read_field(field: Field, column: Column, name: str) -> Array:
-    if field.categories:
-        return _match_categories(field.categories, column, name)
-    if isinstance(column, Levels):
-        if text := [level for level in column.levels if isinstance(level, str | bytes)]:
+class _Reader(NamedTuple):
+    """Turns a column into the floats that a field stands for."""
+
+    field: Field
+    positions: dict[Hashable, int]  # of the categories
+    kinds: set[type]
+
+    @classmethod
+    def of(cls, field: Field) -> Self:
+        positions = {category: k for k, category in enumerate(field.categories)}
+        return cls(field, positions, set(map(_kind, set(map(type, positions)))))
+
+    def read(self, column: Column, name: str) -> Array:
+        if self.positions:
+            return self._match_categories(column, name)
+        if self.field.is_empty and (isinstance(column, Levels) or column.is_time):
+            return np.full(len(column[0]), np.nan)
+        if isinstance(column, Levels):
+            if text := [level for level in column.levels if isinstance(level, str | bytes)]:
+                raise ValueError(
+                    f"The {name} was numeric in training but now holds text, such as {text[0]!r}. "
+                    "Convert it to numbers."
+                )
+            column = as_numbers(column)
+        if column.is_time != self.field.is_time and not np.isnan(column.values).all():
+            kinds = ["plain numbers", "dates or durations"]
             raise ValueError(
-                f"The {name} was numeric in training but now holds text, such as {text[0]!r}. "
-                "Convert it to numbers."
+                f"The {name} held {kinds[self.field.is_time]} in training but now holds "
+                f"{kinds[column.is_time]}. Convert it."
             )
-        column = as_numbers(column)
-    if column.is_time != field.is_time and not np.isnan(column.values).all():
-        kinds = ["plain numbers", "dates or durations"]
-        raise ValueError(
-            f"The {name} held {kinds[field.is_time]} in training but now holds "
-            f"{kinds[column.is_time]}. Convert it."
+        return column.values
+
+    def _match_categories(self, column: Column, name: str) -> Array:
+        """Each row's position among the categories; NaN for a missing value or an unseen one."""
+        if isinstance(column, Numbers):
+            levels, codes = np.unique(column.values, return_inverse=True)
+            if column.is_time and not np.isnan(levels).all():
+                raise self._changed(name, "dates or durations that are not categorical")
+            column = Levels(codes, levels.tolist())
+        for kind, level in {type(v): v for v in column.levels if v is not None and v == v}.items():
+            if _kind(kind) not in self.kinds:
+                raise self._changed(name, f"{level!r}, which is of another type")
+        found = [self.positions.get(level, np.nan) for level in column.levels]
+        return np.array([*found, np.nan])[column.codes]
+
+    def _changed(self, name: str, found: str) -> ValueError:
+        return ValueError(
+            f"The {name} had categories such as {self.field.categories[0]!r} in training but now "
+            f"holds {found}. Convert it."
         )
-    return column.values
 
 
-def _match_categories(categories: tuple[Hashable, ...], column: Column, name: str) -> Array:
-    """Each row's position in `categories`; NaN for a missing value or an unseen category."""
-    if isinstance(column, Numbers):
-        levels, codes = np.unique(column.values, return_inverse=True)
-        column = Levels(codes, levels.tolist())
-    position = {category: k for k, category in enumerate(categories)}
-    kinds = {isinstance(category, str) for category in categories}
-    for level in column.levels:
-        if isinstance(level, str) not in kinds and level is not None and level == level:
-            raise ValueError(
-                f"The {name} had categories such as {categories[0]!r} in training but now holds "
-                f"{level!r}, which is of another type. Convert it."
-            )
-    return np.array([*(position.get(level, np.nan) for level in column.levels), np.nan])[
-        column.codes
-    ]
+def _kind(kind: type) -> type:
+    """Values of different kinds are never equal, so none of them would match."""
+    return (
+        str if issubclass(kind, str) else Number if issubclass(kind, Number | np.bool_) else object
+    )

@@ -9,7 +9,9 @@ import numpy as np
 from fgb.arrays import Array, Floats
 from fgb.devices import DeviceName
 from fgb.model.additive import Model
+from fgb.model.effects import importances
 from fgb.model.links import Parameters
+from fgb.model.parts import parts
 
 if TYPE_CHECKING:
     from fgb.model.distributions import Distribution
@@ -72,9 +74,11 @@ class FittedModel:
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each feature's share of the gain of all splits."""
+        """Each feature's share of the gain of all splits, or of the variance of the raw score."""
+        if (shares := importances(self._model)) is not None:
+            return shares
         gains = np.zeros(self.n_features_in_)
-        for tree in self._model.trees:
+        for tree in (tree for part in parts(self._model) for tree in part.trees):
             np.add.at(gains, tree.feature, tree.gain)
         return gains / (gains.sum() or 1.0)
 

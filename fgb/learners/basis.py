@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import issparse
 
-from fgb.arrays import Array, Floats
+from fgb.arrays import Array, Floats, Sparse
 from fgb.data import Table
 from fgb.devices import to_host
 from fgb.model.basis import Basis, Curve, Design, Indicators, Lines
@@ -20,7 +19,7 @@ def find_basis(
     table: Table, sample_weight: Floats | None, n_knots: int | None = None
 ) -> tuple[Basis, Design]:
     """Standardised lines, or splines with `n_knots` inner knots; and the training rows in them."""
-    if issparse(table.values):
+    if isinstance(table.values, Sparse):
         raise TypeError(
             "Only `Trees` take a sparse matrix. Pass `X.toarray()` if that fits in memory."
         )

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fgb.arrays import Array, Floats, float64
-from fgb.cpu.threads import count_threads
+from fgb.arrays import Array, Floats, Sparse, float64
+from fgb.cpu.threads import count_threads, each, spans
 from fgb.data import Schema
 from fgb.devices import DeviceName, find_gpu, is_on_accelerator, to_host
+from fgb.model.basis import Basis
 from fgb.model.bins import Bins
 from fgb.model.forest import BinnedForest
 from fgb.model.links import Link, Parameters
+from fgb.model.parametric import Coefficients, Landmarks, Network
+from fgb.model.parts import Encoders, Picked, parts
 from fgb.model.trees import Tree
 
 if TYPE_CHECKING:
@@ -21,6 +24,10 @@ if TYPE_CHECKING:
 
 _MOST_FEATURES_ON_DEVICE = 2**15
 _FEWEST_ROWS_TO_SEND = 100_000  # to a GPU; the CPU predicts fewer before they would arrive
+_ROWS_AT_ONCE, _CELLS_AT_ONCE = (
+    8192,
+    2**22,
+)  # These bound the features of learners other than trees.
 
 Encoder = Callable[[Array], Any]
 """Turns a table's values (rows, columns) into the features that predictors take."""
@@ -76,15 +83,13 @@ class Model:
         if may_travel and len(values) and self._suits_a_device:
             if is_on_accelerator(values):
                 return self._forest_on(values.device).predict(values)
-            if len(values) >= _FEWEST_ROWS_TO_SEND and (gpu := find_gpu()):
+            is_worth_it = len(values) >= _FEWEST_ROWS_TO_SEND and not isinstance(values, Sparse)
+            if is_worth_it and (gpu := find_gpu()):
                 return self._forest_on(gpu).predict(values)
         values = to_host(values)
-        scores = self._starts(len(values))
-        if (forest := self._forest) is not None:
-            forest.add_to(scores, values, count_threads(n_jobs))
-        else:
-            for addition in self._additions(values):
-                scores += addition
+        scores, threads = self._starts(len(values)), count_threads(n_jobs)
+        for part in self._parts:
+            part._add_to(scores, values, threads)
         return scores
 
     def staged_predict_raw(self, X: Any) -> Iterator[Floats]:
@@ -103,6 +108,14 @@ class Model:
     @property
     def trees(self) -> list[Tree]:
         return [term.predictor for term in self.terms if isinstance(term.predictor, Tree)]
+
+    @cached_property
+    def _parts(self) -> list["Model"]:
+        return parts(self)
+
+    @cached_property
+    def _is_built_in(self) -> bool:
+        return all(map(_is_built_in, [self.encoder, *(term.predictor for term in self.terms)]))
 
     @cached_property
     def _forest(self) -> BinnedForest | None:
@@ -130,11 +143,34 @@ class Model:
     def _starts(self, n_rows: int) -> Floats:
         return np.full((n_rows, *np.shape(self.start)), self.start)
 
+    def _add_to(self, scores: Floats, values: Array, threads: int) -> None:
+        if self._forest is not None:
+            self._forest.add_to(scores, values, threads)
+            return
+
+        def add(rows: slice) -> None:
+            for addition in self._additions(values[rows]):
+                scores[rows] += addition
+
+        n_rows = min(_ROWS_AT_ONCE, max(_CELLS_AT_ONCE // values.shape[1], 1))
+        each(add, spans(len(values), n_rows), threads if self._is_built_in else 1)
+
     def _additions(self, values: Array) -> Iterator[Floats | float]:
-        with float64():
-            features = self.encoder(values)
+        # A user's learner may compute with JAX; the others must not start it.
+        arithmetic = partial(np.errstate, all="ignore") if self._is_built_in else float64
+        is_densely_encoded = isinstance(values, Sparse) and not isinstance(self.encoder, Bins)
+        with arithmetic():
+            features = self.encoder(np.asarray(values) if is_densely_encoded else values)
         for term in self.terms:
-            with float64():
+            with arithmetic():
                 # A direction that took no step may not even be finite.
                 addition = np.asarray(term(features)) if term.steps.any() else 0.0
             yield addition
+
+
+def _is_built_in(part: Encoder | Predictor) -> bool:
+    if isinstance(part, Encoders):
+        return all(map(_is_built_in, part.members))
+    if isinstance(part, Picked):
+        return _is_built_in(part.predictor)
+    return isinstance(part, Bins | Basis | Landmarks | Tree | Coefficients | Network)

@@ -1,11 +1,11 @@
 """Turn feature values into the one-byte codes that trees split on."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from fgb.arrays import Array, Floats, read_only
+from fgb.arrays import Array, Floats, Sparse, read_only
 from fgb.cpu.kernels import inlined, kernel
 from fgb.cpu.threads import each, spans
 from fgb.cpu.vectors import WIDTH, count_below
@@ -27,7 +27,7 @@ class Bins:
 
     def __call__(self, values: Array, threads: int = 1) -> Array:
         """The codes of `values` (rows, features), as uint8 (features, rows), on their device."""
-        if not isinstance(values, np.ndarray):
+        if not isinstance(values, np.ndarray | Sparse):
             from fgb.model.device import encode
 
             return encode(values, self.edges)
@@ -36,12 +36,15 @@ class Bins:
     def encode(self, values: Array, features: Array, threads: int = 1) -> Array:
         """The codes of some `features` only, on the host."""
         codes = np.empty((len(features), len(values)), np.uint8)
-        arguments = read_only(values), features, self._signposts, self.edges, codes
-        each(
-            lambda rows: _encode(*arguments, rows.start, rows.stop),
-            spans(len(values), 8192),
-            threads,
-        )
+        if isinstance(values, Sparse):
+            places = np.full(len(self.edges), -1)
+            places[features] = np.arange(len(features))
+            stored = values.matrix.indptr, values.matrix.indices, values.matrix.data
+            fill = partial(_encode_sparse, *map(read_only, stored), places)
+        else:
+            fill = partial(_encode, read_only(values))
+        fill = partial(fill, features, self._signposts, self.edges, codes)
+        each(lambda rows: fill(rows.start, rows.stop), spans(len(values), 8192), threads)
         return codes
 
     @cached_property
@@ -67,6 +70,31 @@ def _encode(
             own_signposts, own_edges = signposts[feature], edges[feature]
             for row in range(len(column)):
                 out[row] = _code(column[row], own_signposts, own_edges)
+
+
+@kernel
+def _encode_sparse(
+    row_starts: Array,
+    columns: Array,
+    entries: Array,
+    places: Array,
+    features: Array,
+    signposts: Array,
+    edges: Array,
+    codes: Array,
+    start: int,
+    stop: int,
+) -> None:
+    """`places` has each column's position in `features`, or -1."""
+    for k, feature in enumerate(features):
+        codes[k, start:stop] = _code(0.0, signposts[feature], edges[feature])
+    for row in range(start, stop):
+        for entry in range(row_starts[row], row_starts[row + 1]):
+            feature = columns[entry]
+            if places[feature] >= 0:
+                codes[places[feature], row] = _code(
+                    entries[entry], signposts[feature], edges[feature]
+                )
 
 
 @inlined

@@ -1,49 +1,22 @@
 """What is saved comes back."""
 
-import datetime
 import enum
 import subprocess
 import sys
-import uuid
-import zoneinfo
 from dataclasses import replace
-from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
+from sklearn.neighbors import KNeighborsRegressor
 
 import fgb
 from fgb.fitted import FittedClassifier, FittedRegressor
+from fgb.learners import MLP, Kernel, Linear, Splines
+from fgb.learners.adapter import as_learner
 from tests.samples import line
-
-OSLO = zoneinfo.ZoneInfo("Europe/Oslo")
-CATEGORIES = {
-    "text": ["", 'a "b", [c]\n', "Zürich\x00", "NaN"],
-    "bytes": [b"", b"\xff\x00"],
-    "integers": [-1, 2**62, 2**62 + 1],
-    "floats": [0.1, np.inf, -np.inf, 5e-324],
-    "booleans": [True, False],
-    "decimals": [Decimal("0.1"), Decimal("1E+30")],
-    "tuples": [("a", 1), ("a", (2.5, None))],
-    "uuids": [uuid.UUID(int=1), uuid.UUID(int=2)],
-    "dates": [datetime.date(1, 1, 1), datetime.date(2024, 2, 29)],
-    "times": [datetime.time(1), datetime.time(1, 0, 0, 1)],
-    "datetimes": [
-        datetime.datetime(2024, 10, 27, 2, 30, tzinfo=OSLO),
-        datetime.datetime(2024, 1, 1),
-    ],
-    "timedeltas": [datetime.timedelta(-1, 1, 1), datetime.timedelta.max],
-    "timestamps": [
-        pd.Timestamp(1),
-        pd.Timestamp(2),
-        pd.Timestamp("2024-10-27 01:30Z").tz_convert(OSLO),
-    ],
-    "pandas' timedeltas": [pd.Timedelta(-1), pd.Timedelta(days=3, nanoseconds=1)],
-    "periods": [pd.Period("2024-01"), pd.Period("2024Q1")],
-    "intervals": [pd.Interval(-np.inf, 0.5), pd.Interval(pd.Timestamp(0), pd.Timestamp(9), "left")],
-}
+from tests.saving.specimens import CATEGORIES, categorical
 
 
 def fit(X, y):
@@ -53,12 +26,6 @@ def fit(X, y):
 def reloaded(model, directory):
     model.save(directory / "model.fgb")
     return fgb.load(directory / "model.fgb")
-
-
-def categorical(values):
-    return pd.Categorical.from_codes(
-        np.arange(120) % len(values), pd.Index(values, object, tupleize_cols=False)
-    )
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +53,25 @@ def test_a_classifier_gives_the_same_labels_back(labels, tmp_path):
     assert type(loaded) is FittedClassifier
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
     assert (loaded.predict_proba(X) == model.predict_proba(X)).all()
+
+
+@pytest.mark.parametrize(
+    "learner", [Linear(), Splines(), Kernel(), MLP()], ids=lambda learner: type(learner).__name__
+)
+def test_every_learner_comes_back(learner, tmp_path):
+    x, y = line()
+    X = pd.DataFrame({"x": x[:, 0], "gaps": np.where(y > 0.3, y, np.nan), "c": list("abcde") * 100})
+    model = fgb.FGBRegressor(learner=learner, n_estimators=3, n_jobs=1).fit(X, y)
+    loaded = reloaded(model, tmp_path)
+    assert (loaded.predict(X) == model.predict(X)).all()
+    assert loaded.predict(X) == pytest.approx(list(model.staged_predict(X))[-1])
+    assert (loaded.feature_importances_ == model.feature_importances_).all()
+
+
+def test_a_foreign_learner_is_refused_by_name(tmp_path):
+    model = fgb.FGBRegressor(learner=as_learner(KNeighborsRegressor()), n_estimators=1).fit(*line())
+    with pytest.raises(TypeError, match=r"`KNeighborsRegressor`.*pickle"):
+        model.save(tmp_path / "model.fgb")
 
 
 def test_infinity_is_still_a_large_value(tmp_path):
@@ -142,7 +128,8 @@ def test_any_history_and_the_means_to_resume_are_kept(regressor, tmp_path):
 def test_loading_starts_neither_jax_nor_scikit_learn(regressor, tmp_path):
     regressor.save(tmp_path / "model.fgb")
     script = (
-        "import sys, fgb; print(fgb.load(sys.argv[1]).predict([[0.5]])[0], "
+        "import sys, fgb; model = fgb.load(sys.argv[1]); list(model.staged_predict([[0]])); "
+        "print(model.predict([[0.5]])[0], "
         "sorted({'jax', 'sklearn', 'pandas'} & set(sys.modules)))"
     )
     output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.fgb"])

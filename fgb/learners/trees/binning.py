@@ -1,15 +1,17 @@
 """Choose the bin edges."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
-from fgb.arrays import Array, Floats
+from fgb.arrays import Array, Floats, Sparse
 from fgb.cpu.threads import each, spans
 from fgb.data import Table
 from fgb.model.bins import N_CODES, Bins
 
 _SAMPLE_ROWS = 200_000
+_MOST_SPARSE_CELLS, _MOST_SPARSE_COLUMNS = 2**32, 2**17
 NUDGE = 1 - 1e-10  # Keeps a quantile that falls exactly between two values from rounding's whim.
 
 
@@ -18,6 +20,13 @@ def find_bins(table: Table, sample_weight: Floats | None, max_bins: int, threads
     n_rows, n_features = table.values.shape
     rows = sample_rows(n_rows)
     weights = None if sample_weight is None else sample_weight[rows]
+    if isinstance(table.values, Sparse):
+        _check_sparse_size(table.values)
+        weights = np.ones(min(n_rows, _SAMPLE_ROWS)) if weights is None else weights
+        sample = table.values.matrix[rows].tocsc()
+        distinct = functools.partial(_distinct_sparse, sample, weights, weights.sum())
+    else:
+        distinct = functools.partial(_distinct_dense, table.values, rows, weights)
     edges = np.full((n_features, N_CODES), np.inf)
 
     def fill(features: slice) -> None:
@@ -25,7 +34,7 @@ def find_bins(table: Table, sample_weight: Floats | None, max_bins: int, threads
             if n_categories := table.n_categories[feature]:
                 own = category_edges(n_categories)
             else:
-                own = _edges(*_distinct(table.values[:, feature][rows], weights), max_bins)
+                own = _edges(*distinct(feature), max_bins)
             edges[feature, : len(own)] = own
 
     each(fill, spans(n_features, 1), threads if n_rows > 10_000 else 1)
@@ -52,6 +61,34 @@ def between(below: Array, above: Array) -> Floats:
     with np.errstate(invalid="ignore"):
         middle = below / 2 + above / 2
     return np.where(middle < above, middle, below)  # Neighbouring floats and +inf have no middle.
+
+
+def _check_sparse_size(values: Sparse) -> None:
+    """A small sparse matrix can stand for a table whose codes and histograms fit in no memory."""
+    n_rows, n_columns = values.shape
+    if values.size > _MOST_SPARSE_CELLS or n_columns > _MOST_SPARSE_COLUMNS:
+        raise ValueError(
+            f"X is a sparse matrix of {n_rows:,} rows and {n_columns:,} columns. Trees keep two "
+            f"bytes for every cell, zeros included, and the limits are {_MOST_SPARSE_CELLS:,} "
+            f"cells and {_MOST_SPARSE_COLUMNS:,} columns. Drop the rare columns, or pass "
+            "categories as they are instead of one-hot encoded."
+        )
+
+
+def _distinct_dense(
+    values: Array, rows: slice | Array, weights: Floats | None, feature: int
+) -> tuple[Array, Array]:
+    return _distinct(values[:, feature][rows], weights)
+
+
+def _distinct_sparse(
+    by_column: Any, weights: Floats, total_weight: float, feature: int
+) -> tuple[Array, Array]:
+    stored = slice(*by_column.indptr[feature : feature + 2])
+    column, own = by_column.data[stored], weights[by_column.indices[stored]]
+    if len(column) < len(weights):  # One zero stands for all that are not stored.
+        column, own = np.append(column, 0), np.append(own, max(total_weight - own.sum(), 0))
+    return _distinct(column, own)
 
 
 def _distinct(column: Array, weights: Floats | None) -> tuple[Array, Array]:

@@ -6,9 +6,10 @@ import numpy as np
 
 from fgb.data.literals import to_literal
 from fgb.data.schema import Field, Schema
-from fgb.model.additive import Model, Term
+from fgb.model.additive import Model, Predictor, Term
 from fgb.model.file.entries import Entry
 from fgb.model.file.learners import (
+    MOST_COLUMNS,
     Layout,
     read_encoder,
     read_predictor,
@@ -16,9 +17,9 @@ from fgb.model.file.learners import (
     write_predictor,
 )
 from fgb.model.links import Link, NamedLink, Parameters, TabulatedLink
+from fgb.model.parts import Picked
 from fgb.model.trees import Tree
 
-MOST_COLUMNS = 1_000_000
 MOST_ROUNDS = 1_000_000
 
 
@@ -31,6 +32,7 @@ def write_model(model: Model) -> dict[str, Any]:
         "outputs": model.outputs,
         "link": _write_link(model.link),
         "distribution": model.distribution,
+        # Before the encoder, because a foreign learner is best named by its predictor.
         "terms": [_write_term(term) for term in model.terms],
         "encoder": write_encoder(model.encoder),
     }
@@ -45,7 +47,7 @@ def read_model(entry: Entry) -> Model:
     entry["start"].require(start.ndim <= 1 and start.size, "be one number, or one an output")
     outputs = entry["outputs"].optional(Entry.texts)
     entry["outputs"].require(outputs is None or len(outputs) == start.size, "name each output")
-    encoder = read_encoder(entry["encoder"], fields)
+    encoder = read_encoder(entry["encoder"], len(fields))
     layout = Layout(encoder, len(fields), start.shape)
     terms = tuple(_read_term(term, layout) for term in entry["terms"].items(MOST_ROUNDS))
     return Model(
@@ -62,13 +64,15 @@ def read_model(entry: Entry) -> Model:
 def _write_field(field: Field) -> dict[str, Any]:
     if field.categories:
         return {"kind": "category", "categories": to_literal(list(field.categories))}
-    return {"kind": "time" if field.is_time else "number"}
+    return {"kind": "empty" if field.is_empty else "time" if field.is_time else "number"}
 
 
 def _read_field(entry: Entry) -> Field:
-    if (kind := entry["kind"].choice(["number", "time", "category"])) == "category":
-        return Field(entry["categories"].labels())
-    return Field(is_time=kind == "time")
+    if (kind := entry["kind"].choice(["number", "time", "category", "empty"])) == "category":
+        categories = entry["categories"].labels()
+        entry.require(all(c is not None and c == c for c in categories), "have no missing category")
+        return Field(categories)
+    return Field(is_time=kind == "time", is_empty=kind == "empty")
 
 
 def _write_term(term: Term) -> dict[str, Any]:
@@ -76,20 +80,28 @@ def _write_term(term: Term) -> dict[str, Any]:
     return {
         "predictor": write_predictor(term.predictor),
         "steps": np.asarray(term.steps, float),
-        "cover": None if term.cover is None else np.asarray(term.cover, float),
+        "cover": np.asarray(term.cover, float) if _count_leaves(term.predictor) else None,
         "parameters": parameters or None,
     }
 
 
 def _read_term(entry: Entry, layout: Layout) -> Term:
-    predictor = read_predictor(entry["predictor"], layout)
-    shape = (len(predictor.leaf) + 1, *layout.outputs) if isinstance(predictor, Tree) else (1,)
-    return Term(
-        predictor,
-        entry["steps"].floats(shape),
-        entry["cover"].optional(lambda cover: cover.floats(shape[:1])),
-        entry["parameters"].optional(_read_parameters),
-    )
+    predictor, cover = read_predictor(entry["predictor"], layout), None
+    if n_leaves := _count_leaves(predictor):
+        steps = entry["steps"].floats((n_leaves, *layout.outputs))
+        cover = entry["cover"].floats((n_leaves,))
+        entry["cover"].require(cover.min() >= 0, "not be negative")
+    else:
+        steps = entry["steps"].floats()
+        entry["steps"].require(steps.shape in ((1,), (1, *layout.outputs)), "be one multiplier")
+    return Term(predictor, steps, cover, entry["parameters"].optional(_read_parameters))
+
+
+def _count_leaves(predictor: Predictor) -> int:
+    """Zero for a predictor that gives values."""
+    if isinstance(predictor, Picked):
+        return _count_leaves(predictor.predictor)
+    return len(predictor.leaf) + 1 if isinstance(predictor, Tree) else 0
 
 
 def _read_parameters(entry: Entry) -> Parameters:
