@@ -4,8 +4,9 @@ from collections.abc import Container, Hashable, Iterable
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
-from fgb.arrays import Array, Floats
+from fgb.arrays import Array, Sparse
 from fgb.data import Schema
 from fgb.devices import to_host
 from fgb.export.trees import unwrap
@@ -16,18 +17,23 @@ from fgb.model.wording import column_names
 MATRIX = "X"
 
 
-def encode(model: FittedModel | Model, X: Any) -> Floats:
+def encode(model: FittedModel | Model, X: Any) -> Array:
     """`X` as the float64 matrix that the model's LightGBM export takes.
 
     Columns are in the order of training, a category is its position in the export's list, a time is
-    in microseconds, and missing values and unseen categories are NaN.
+    in microseconds, and missing values and unseen categories are NaN. A sparse matrix stays sparse.
     """
-    return np.ascontiguousarray(to_host(unwrap(model).schema.read(X)), np.float64)
+    values = to_host(unwrap(model).schema.read(X))
+    if isinstance(values, Sparse):
+        # LightGBM warns of SciPy's newer sparse arrays as it converts them.
+        return csr_matrix(values.matrix, dtype=np.float64)
+    return np.ascontiguousarray(values, np.float64)
 
 
 def onnx_inputs(model: FittedModel | Model, X: Any) -> dict[str, Array]:
     """`X` as the inputs of the model's ONNX export, for `session.run(None, inputs)`."""
-    schema, values = unwrap(model).schema, encode(model, X)
+    schema = unwrap(model).schema
+    values = np.ascontiguousarray(to_host(schema.read(X)), np.float64)
     if takes_a_matrix(schema):
         return {MATRIX: values}
     inputs = {}

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fgb.arrays import Array, Floats
+from fgb.arrays import Array, Floats, Sparse
 from fgb.cpu.threads import count_threads, each, spans
 from fgb.data import Schema
 from fgb.devices import to_host
@@ -42,8 +43,9 @@ class Explanation:
     def to_shap(self) -> Any:
         """A `shap.Explanation`, which the plots of the shap package take."""
         import shap
+        from scipy.sparse import issparse
 
-        data = np.array(self.data, np.float64)
+        data = np.array(self.data.toarray() if issparse(self.data) else self.data, np.float64)
         shown = data.astype(object)
         for position, field in enumerate(self._schema.fields):
             column = data[:, position]
@@ -78,15 +80,16 @@ def explain(model: Model, X: Any, n_jobs: int | None = None) -> Explanation:
     """Path-dependent TreeSHAP for trees, and each feature's centred term for additive learners."""
     if (explainers := _EXPLAINERS.get(model)) is None:
         explainers = _EXPLAINERS[model] = [_Explainer.of(part) for part in parts(model)]
-    data, base = to_host(model.schema.read(X)), np.asarray(model.start)
-    values = np.zeros((*data.shape, *base.shape))
+    data, start = to_host(model.schema.read(X)), np.asarray(model.start)
+    values, base = np.zeros((*data.shape, start.size)), np.empty((len(data), *start.shape))
+    base[:] = start
     for explainer in explainers:
         explainer.add_to(values, data, count_threads(n_jobs))
-        base = base + explainer.mean
+        base += explainer.mean
     return Explanation(
-        values,
-        np.full((len(values), *base.shape), base),
-        data,
+        values.reshape(*data.shape, *start.shape),
+        base,
+        data.matrix if isinstance(data, Sparse) else data,
         column_names(model.schema),
         list(model.outputs) if model.outputs else None,
         model.schema,
@@ -97,18 +100,18 @@ class _Explainer(NamedTuple):
     """For the rounds of one learner."""
 
     mean: Floats  # of their sum over the training rows
-    contributions: Callable[[Array], Floats]
+    add: Callable[[Floats, Array], None]  # to the values (rows, features, outputs) of some data
     block: int  # the rows to give it at a time
 
     @classmethod
     def of(cls, part: Model) -> Self:
         if is_forest(part):
-            trees = TreeShapley.of(Nodes.of(part.terms))
-            mean = trees.mean.reshape(np.shape(part.start))
-            return cls(mean, lambda data: trees(part.encoder(data)), BLOCK)
+            trees = TreeShapley.of(nodes := Nodes.of(part.terms))
+            mean = nodes.values[nodes.roots].sum(axis=0)
+            return cls(mean, partial(_add_trees, part.encoder, trees), BLOCK)
         if is_additive(part):
             mean, _ = effects(part, np.empty((0, len(part.schema.fields))))
-            return cls(mean, lambda data: effects(part, data)[1], 8192)
+            return cls(mean, partial(_add_terms, part), 8192)
         raise ValueError(
             "Exact explanations exist for Trees, Linear and Splines, but this model has rounds of "
             f"{learner_name(part)}. Use scikit-learn's `permutation_importance`, or "
@@ -116,10 +119,15 @@ class _Explainer(NamedTuple):
         )
 
     def add_to(self, values: Floats, data: Array, threads: int) -> None:
-        def add(rows: slice) -> None:
-            values[rows] += self.contributions(data[rows]).reshape(-1, *values.shape[1:])
+        each(lambda rows: self.add(values[rows], data[rows]), spans(len(data), self.block), threads)
 
-        each(add, spans(len(values), self.block), threads)
+
+def _add_trees(bins: Any, trees: TreeShapley, values: Floats, data: Array) -> None:
+    trees.add_to(values, bins.encode(data, trees.features))
+
+
+def _add_terms(part: Model, values: Floats, data: Array) -> None:
+    values += effects(part, np.asarray(data))[1].reshape(values.shape)
 
 
 # Preparing a model takes longer than explaining a row.

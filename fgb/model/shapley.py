@@ -45,41 +45,44 @@ class Path(NamedTuple):
 
 
 class TreeShapley(NamedTuple):
+    features: Array  # those that some split tests; `nodes` numbers them in order
     nodes: Nodes
+    moved: Array  # the splits' sets of codes, as four words each
     points: Floats
     weights: Floats
     moving: Array  # (pairs, 2) each tree with each output that it changes
-    mean: Floats  # (outputs,) of the sum of the trees over the training rows
 
     @classmethod
     def of(cls, nodes: Nodes) -> Self:
-        most_features = min(nodes.depth, len(np.unique(nodes.splits.feature)))
-        points, weights = np.polynomial.legendre.leggauss(max((most_features + 1) // 2, 1))
+        features, renumbered = np.unique(nodes.splits.feature.astype(np.intp), return_inverse=True)
+        nodes = nodes._replace(splits=nodes.splits._replace(feature=renumbered))
+        degree = min(nodes.depth, len(features)) - 1
+        points, weights = np.polynomial.legendre.leggauss(max(degree, 0) // 2 + 1)
         moving = np.logical_or.reduceat(nodes.values != 0, nodes.roots)
         moving[np.diff(nodes.first) == 0] = False
-        mean = nodes.values[nodes.roots].sum(axis=0)
-        return cls(nodes, (points + 1) / 2, weights / 2, np.argwhere(moving).copy(), mean)
+        moved, pairs = nodes.splits.moved.view(np.uint64), np.argwhere(moving).copy()
+        return cls(features, nodes, moved, (points + 1) / 2, weights / 2, pairs)
 
-    def __call__(self, codes: Array) -> Floats:
-        """The values (rows, features, outputs) for `codes` (features, rows), about a block."""
-        values = np.zeros((len(self.mean), *codes.shape))
-        path = Path.allocate(self.nodes.depth, len(self.points), codes.shape[1])
-        _add_values(self, self.nodes.splits.moved.view(np.uint64), codes, path, values)
-        return values.T
+    def add_to(self, values: Floats, codes: Array) -> None:
+        """Add to `values` (rows, all features, outputs), given the `codes` of `features`."""
+        path = Path.allocate(self.nodes.depth, len(self.points), len(values))
+        _add_values(self, codes, path, np.zeros((values.shape[2], *codes.shape)), values)
 
 
 @kernel
-def _add_values(game: TreeShapley, moved: Array, codes: Array, path: Path, out: Array) -> None:
-    if codes.shape[1] == 1:  # In this copy the compiler drops the loops over rows.
-        _visit_trees(game, moved, codes, path, out, 1)
+def _add_values(game: TreeShapley, codes: Array, path: Path, sums: Array, values: Array) -> None:
+    if len(values) == 1:  # In this copy the compiler drops the loops over rows.
+        _visit_trees(game, codes, path, sums, 1)
     else:
-        _visit_trees(game, moved, codes, path, out, codes.shape[1])
+        _visit_trees(game, codes, path, sums, len(values))
+    for row in range(len(values)):
+        for k, feature in enumerate(game.features):
+            for output in range(len(sums)):
+                values[row, feature, output] += sums[output, k, row]
 
 
 @inlined
-def _visit_trees(
-    game: TreeShapley, moved: Array, codes: Array, path: Path, out: Array, n_rows: int
-) -> None:
+def _visit_trees(game: TreeShapley, codes: Array, path: Path, out: Array, n_rows: int) -> None:
     nodes = game.nodes
     for pair in range(len(game.moving)):
         tree, output = game.moving[pair, 0], game.moving[pair, 1]
@@ -92,7 +95,7 @@ def _visit_trees(
             depth += 1
             node = path.node[depth] = children[parent, side]
             feature = path.feature[depth] = nodes.splits.feature[first + parent]
-            _follow(path, depth, codes[feature], moved[first + parent], side, n_rows)
+            _follow(path, depth, codes[feature], game.moved[first + parent], side, n_rows)
             value = nodes.values[root + node, output] if node >= n_splits else 0.0
             _descend(path, depth, game.points, share(cover[node], cover[parent]), value, n_rows)
             side = 0 if node < n_splits else 2

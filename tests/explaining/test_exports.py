@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import lightgbm
 import numpy as np
-import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -16,35 +15,15 @@ from sklearn.pipeline import make_pipeline
 import fgb
 from fgb.data import Schema
 from fgb.data.schema import Field
-from fgb.export import encode, onnx_inputs, to_lightgbm, to_onnx, to_text
+from fgb.export import encode, to_lightgbm, to_onnx, to_text
 from fgb.fitted import FittedClassifier
 from fgb.model.bins import Bins
 from fgb.model.links import TabulatedLink
 from tests.explaining.models import ODD_NAME, classifier, messy, new_rows, random_model, regressor
+from tests.explaining.oracles import assert_same, in_lightgbm, in_onnx, session
 
 KNOTS = np.sinh(np.linspace(-1.5, 1.5, 100))
 TABLE = TabulatedLink(KNOTS, 0.5 + 0.6 * np.tanh(KNOTS))
-
-
-def session(model):
-    exported = to_onnx(model)
-    onnx.checker.check_model(exported, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(exported.SerializeToString(), options)
-
-
-def in_onnx(model, X):
-    return session(model).run(None, onnx_inputs(model, X))
-
-
-def in_lightgbm(model, X, **options):
-    booster = lightgbm.Booster(model_str=to_lightgbm(model, **options))
-    return booster.predict(encode(model, X), num_threads=1)
-
-
-def assert_same(exported, own):
-    assert_allclose(exported, own, rtol=1e-11, atol=1e-13, strict=True)
 
 
 def as_classifier(model, classes, threshold=0.0, has_probabilities=True, is_multilabel=False):

@@ -1,7 +1,5 @@
 """Explanations against Shapley's own definition."""
 
-import itertools
-import math
 from dataclasses import replace
 
 import lightgbm
@@ -15,34 +13,9 @@ from sklearn.inspection import PartialDependenceDisplay, partial_dependence, per
 import fgb
 from fgb.model.explanation import explain
 from tests.explaining.models import classifier, messy, new_rows, random_model, regressor
+from tests.explaining.oracles import brute_force
 
 plt.switch_backend("agg")
-
-
-def expected_score(term, codes, known):
-    """Undo the splits from the last, merging two leaves by the row or else by their covers."""
-    tree, cover = term.predictor, term.cover.copy()
-    value = np.repeat(term.steps.reshape(len(cover), 1, -1), codes.shape[1], axis=1)
-    for split in reversed(range(len(tree.leaf))):
-        old, new, feature = tree.leaf[split], split + 1, tree.feature[split]
-        cover[old] += cover[new]
-        moves = cover[new] / cover[old] if cover[old] else 0.5
-        if feature in known:
-            moves = np.unpackbits(tree.moved[split], bitorder="little")[codes[feature], None]
-        value[old] = (1 - moves) * value[old] + moves * value[new]
-    return value[0]
-
-
-def brute_force(model, X):
-    codes, n = model.encoder(model.schema.read(X)), X.shape[1]
-    values = np.zeros((*X.shape, np.size(model.start)))
-    for size in range(n + 1):
-        for known in itertools.combinations(range(n), size):
-            worth = sum(expected_score(term, codes, known) for term in model.terms)
-            for feature in range(n):
-                sign, others = (1, size - 1) if feature in known else (-1, size)
-                values[:, feature] += sign * worth / (n * math.comb(n - 1, others))
-    return values.reshape(*X.shape, *np.shape(model.start))
 
 
 def assert_adds_up(explanation, scores):
