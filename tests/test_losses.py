@@ -56,7 +56,9 @@ def test_likelihoods_are_half_the_deviance(name, power):
     assert 2 * excess == approx(metrics.mean_tweedie_deviance(Y, np.exp(Z), power=power))
 
 
-@pytest.mark.parametrize("name", [name for name in losses.CATALOGUE if name != "softmax"])
+@pytest.mark.parametrize(
+    "name", sorted(losses.CATALOGUE.keys() - {"softmax", "listnet", "ranknet"})
+)
 def test_every_built_in_learns_with_proofs_from_bounds(name):
     X, signal = wavy(600)
     loss = losses.CATALOGUE[name]

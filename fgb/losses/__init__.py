@@ -28,12 +28,39 @@ from fgb.losses.catalogue import (
     welsch,
 )
 from fgb.losses.definition import Loss, LossLike, loss, margin_loss
+from fgb.losses.distributions import (
+    Beta,
+    Gamma,
+    LogNormal,
+    NegativeBinomial,
+    Normal,
+    NormalMixture,
+    Quantiles,
+    StudentT,
+    ZeroInflatedPoisson,
+)
+from fgb.losses.ranking import ListNet, RankNet, listnet, ranknet
+from fgb.losses.survival import CensoredLogNormal, Cox, Weibull
 
 __all__ = [
     "CATALOGUE",
+    "Beta",
+    "CensoredLogNormal",
+    "Cox",
+    "Gamma",
+    "ListNet",
+    "LogNormal",
     "Loss",
     "LossLike",
+    "NegativeBinomial",
+    "Normal",
+    "NormalMixture",
     "Ordinal",
+    "Quantiles",
+    "RankNet",
+    "StudentT",
+    "Weibull",
+    "ZeroInflatedPoisson",
     "absolute",
     "as_loss",
     "cauchy",
@@ -43,6 +70,7 @@ __all__ = [
     "gamma",
     "hinge",
     "huber",
+    "listnet",
     "log_cosh",
     "log_loss",
     "loss",
@@ -51,6 +79,7 @@ __all__ = [
     "poisson",
     "pseudo_huber",
     "quantile",
+    "ranknet",
     "savage",
     "sigmoid",
     "softmax",

@@ -7,6 +7,7 @@ import numpy as np
 from fgb.arrays import Array
 from fgb.losses.definition import Loss, LossLike, loss, margin_loss
 from fgb.losses.parameters import learn
+from fgb.losses.ranking import listnet, ranknet
 from fgb.settings import require_integer
 
 
@@ -151,6 +152,7 @@ def sigmoid(m: Array) -> Array:
 
 
 CATALOGUE = {name: value for name, value in globals().copy().items() if isinstance(value, Loss)}
+CATALOGUE |= {"listnet": listnet, "ranknet": ranknet}
 
 
 def as_loss(given: LossLike) -> Loss:
