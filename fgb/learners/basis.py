@@ -12,7 +12,7 @@ from fgb.model.basis import Basis, Curve, Design, Indicators, Lines
 MOST_LEVELS = 255  # of a category have a column each
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples fill [0, 1) evenly, and in step with no pattern of rows.
 _N_QUANTILES = 128
-_ROWS_PER_QUANTILE = 32
+_MOST_ROWS_PER_QUANTILE = 32
 
 
 def find_basis(
@@ -79,9 +79,7 @@ def _curve(feature: int, column: Floats, fill: float, n_knots: int) -> Curve:
 
 def _quantiles(values: Floats, weights: Floats) -> Floats:
     """Of a weighted sample. NaN sorts last, where `np.quantile` would answer NaN at every level."""
-    n_drawn = _N_QUANTILES * _ROWS_PER_QUANTILE
-    reached = np.cumsum(weights)
-    rows = np.searchsorted(reached, reached[-1] * (np.arange(n_drawn) * _GOLDEN % 1))
-    return np.sort(values[rows], axis=0)[_ROWS_PER_QUANTILE // 2 :: _ROWS_PER_QUANTILE].astype(
-        float
-    )
+    stride = min(len(values) // 32 + 1, _MOST_ROWS_PER_QUANTILE)
+    reached, draws = np.cumsum(weights), np.arange(_N_QUANTILES * stride) * _GOLDEN % 1
+    rows = np.searchsorted(reached, reached[-1] * draws)
+    return np.sort(values[rows], axis=0)[stride // 2 :: stride].astype(float)

@@ -16,7 +16,7 @@ from jax import lax
 from fgb.arrays import Array, Floats
 from fgb.cpu.threads import spans
 from fgb.learners.protocol import Fitted
-from fgb.model.basis import INTERCEPT, Basis, Design
+from fgb.model.basis import Basis, Design
 from fgb.model.parametric import Coefficients
 
 MOST_COLUMNS = 8192  # that are fitted jointly; each square matrix then takes 0.5 GB
@@ -97,7 +97,7 @@ class Componentwise(NamedTuple):
     """
 
     design: Design
-    owner: Array  # (columns,) counted from 0, which is the intercept
+    owner: Array  # (columns,) numbers the intercept and then the features that have columns
     # The entries of a block-diagonal matrix: for each feature, the inverse of its Gram matrix plus
     # penalty, over its degrees of freedom.
     row: Array
@@ -119,7 +119,8 @@ class Componentwise(NamedTuple):
             freedom = max((inverse * matrix).sum(), 1.0)
             triples.append((*np.meshgrid(columns, columns), inverse / freedom))
         entries = (np.concatenate(part, axis=None) for part in zip(*triples, strict=True))
-        return jax.device_put(cls(design, basis.owner - INTERCEPT, *entries))
+        _, owner = np.unique(basis.owner, return_inverse=True)
+        return jax.device_put(cls(design, owner, *entries))
 
     def fit(self, residual: Array, weight: Array, seed: Array) -> Fitted:
         return _each_output(self.solve, residual, weight)
@@ -149,10 +150,10 @@ class Group(NamedTuple):
 
 def find_groups(basis: Basis, design: Design, sample_weight: Floats | None) -> dict[int, Group]:
     """The groups of the features that have blocks. The others have one line each."""
-    owner, groups = basis.owner, {}
+    owner, slot_owner, groups = basis.owner, basis.slot_owner, {}
     for feature in sorted({block.feature for block in basis.blocks}):
         columns = np.flatnonzero(owner == feature)
-        lines, slots = columns[columns < design.dense.shape[1]], basis.slot_owner == feature
+        lines, slots = columns[columns < design.dense.shape[1]], slot_owner == feature
         index = np.searchsorted(columns, design.index[:, slots])
         own = Design(design.dense[:, lines], index, design.entry[:, slots])
         mean = basis.mean[columns]
