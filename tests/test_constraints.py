@@ -77,7 +77,7 @@ def test_a_tiny_share_of_the_columns_is_one_of_those_allowed():
 @pytest.mark.parametrize("split_rows", [None, 3000])
 def test_draws_follow_the_seed_and_not_the_threads(split_rows):
     X, y = wavy(20_000, 9)
-    settings = {"subsample": 0.5, "colsample": 0.5, "split_rows": split_rows, "monotone": {1: 1}}
+    settings = {"subsample": 0.5, "colsample": 0.5, "split_rows": split_rows, "max_depth": 8}
     one, many = (directions(X, y, 2, threads, **settings) for threads in (1, 4))
     assert (one[0].leaf != one[1].leaf).any()
     assert all((fit.leaf == twin.leaf).all() for fit, twin in zip(one, many, strict=True))

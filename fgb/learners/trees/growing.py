@@ -8,7 +8,7 @@ they take shards of rows and divide them.
 import numpy as np
 
 from fgb.arrays import Array
-from fgb.cpu.kernels import kernel
+from fgb.cpu.kernels import inlined, kernel
 from fgb.cpu.threads import leave, take_task, task_of
 from fgb.learners.trees.branches import open_features, start_branch
 from fgb.learners.trees.histograms import build_histograms, divide_rows, subtract_histograms
@@ -25,12 +25,13 @@ from fgb.learners.trees.rules import (
     unpack,
 )
 from fgb.learners.trees.sampling import draw_chunk, round_again, round_chunk, total_chunk
-from fgb.learners.trees.splitting import best_gain, choose_cut
+from fgb.learners.trees.splitting import choose_cut, score_tile
 from fgb.learners.trees.workspace import Features, Nodes, Sample, Scratch, Targets, scratch_of
 from fgb.model.trees import Routes, Tree, find_leaves, is_moved, plan_routes
 
 # Numba compiles a callee again for each Python constant that is passed to it.
 ROOT, ONE = np.int64(0), np.int64(1)
+_DEEPEST_ROUTED = 6  # In a deeper tree it is quicker to read the rows' leaves off their lists.
 
 
 def count_phases(depth: int) -> int:
@@ -60,6 +61,7 @@ def grow(
     scratch, tree = scratch_of(all_scratch, thread), routes.splits
     _start_tree(board, thread, features, targets, rules, sample, nodes, scratch)
     threads, n_tiles = len(nodes.bounds), len(sample.words)
+    is_listed = depth > _DEEPEST_ROUTED and not sample.expected_size
     for level in range(depth):
         phases, order = board[4 + 4 * level :], nodes.order[level % 2]
         # If the tiles cannot be dealt evenly, each tile's leaves are cut into several tasks.
@@ -68,7 +70,7 @@ def grow(
             tile, part = divmod(task_of(phases[0], thread), n_parts)
             if level == 0:
                 build_histograms(features, sample, nodes, order, ROOT, tile)
-                _score(features, nodes, ROOT, tile, rules, scratch)
+                score_tile(features, nodes, ROOT, tile, rules, scratch)
             progress = nodes.progress[0]
             for split in range(progress.level_start + part, progress.n_splits, n_parts):
                 _score_children(features, sample, nodes, order, tree, split, tile, rules, scratch)
@@ -76,11 +78,23 @@ def grow(
             _split_level(features, targets, sample, nodes, order, level, rules, scratch, tree)
         while take_task(phases[2], thread, n_tiles):
             _cut_tile(features, nodes, task_of(phases[2], thread), rules, scratch, tree)
-        n_shards = threads if level + 1 < depth else 0
+        n_shards = threads if level + 1 < depth or is_listed else 0
         while take_task(phases[3], thread, n_shards):
             _divide_shard(features, sample, nodes, level, tree, task_of(phases[3], thread), scratch)
-    _route_all(board[-2:], thread, features, nodes, routes, scratch, leaf)
+    if is_listed:
+        while take_task(board[-1], thread, threads):
+            _label_shard(nodes, task_of(board[-1], thread), leaf)
+    else:
+        _route_all(board[-2:], thread, features, nodes, routes, scratch, leaf)
     leave(thread)
+
+
+@kernel
+def _label_shard(nodes: Nodes, shard: int, leaf: Array) -> None:
+    for k in range(nodes.progress[0].n_splits + 1):
+        start, stop = nodes.bounds[shard, k, 0], nodes.bounds[shard, k, 1]
+        for row in nodes.order[nodes.leaves[k].depth % 2, start:stop]:
+            leaf[row] = k
 
 
 @kernel
@@ -137,7 +151,7 @@ def _start_tree(
 @kernel
 def _start_root(targets: Targets, rules: Rules, sample: Sample, nodes: Nodes) -> None:
     progress, root = nodes.progress[0], nodes.leaves[0]
-    progress.level_start = progress.n_splits = sample.size[0] = root.slot = 0
+    progress.level_start = progress.n_splits = sample.size[0] = root.slot = root.depth = 0
     progress.total_residual = progress.total_weight = 0.0
     for totals in sample.chunk_totals:
         progress.total_residual += totals[0]
@@ -164,19 +178,7 @@ def _start_shard(sample: Sample, nodes: Nodes, shard: int) -> None:
         rows[position] = start + position
 
 
-@kernel
-def _score(
-    features: Features, nodes: Nodes, leaf: int, tile: int, rules: Rules, scratch: Scratch
-) -> None:
-    for feature in range(features.tile_start[tile], features.tile_start[tile + 1]):
-        nodes.best_gains[feature, leaf] = (
-            best_gain(features, nodes, leaf, feature, rules, scratch)
-            if nodes.is_open[leaf, feature]
-            else 0.0
-        )
-
-
-@kernel
+@inlined
 def _score_children(
     features: Features,
     sample: Sample,
@@ -196,9 +198,9 @@ def _score_children(
         build_histograms(features, sample, nodes, order, small, tile)
         whole = nodes.histograms[nodes.leaves[large].slot]
         subtract_histograms(features, whole, nodes.histograms[split + 1], tile)
-        _score(features, nodes, large, tile, rules, scratch)
+        score_tile(features, nodes, large, tile, rules, scratch)
         if can_split(unpack(nodes.leaves[small].sums, rules), rules):
-            _score(features, nodes, small, tile, rules, scratch)
+            score_tile(features, nodes, small, tile, rules, scratch)
 
 
 @kernel
@@ -231,7 +233,7 @@ def _split_level(
             _set_penalty(targets, nodes, node, rules)
             for tile in range(len(sample.words)):
                 build_histograms(features, sample, nodes, order, leaf, tile)
-                _score(features, nodes, leaf, tile, rules, scratch)
+                score_tile(features, nodes, leaf, tile, rules, scratch)
             node.sums = nodes.histograms[node.slot, 0, features.n_codes[0] - 1]
             best = _largest(nodes.best_gains[:, leaf])
         if best > rounding_gain(unpack(node.sums, rules), node.penalty):
@@ -260,7 +262,7 @@ def _cut_tile(
             _cut(features, nodes, split, rules, scratch, tree)
 
 
-@kernel
+@inlined
 def _cut(
     features: Features, nodes: Nodes, split: int, rules: Rules, scratch: Scratch, tree: Tree
 ) -> None:
@@ -275,6 +277,7 @@ def _cut(
 
     new.residual_unit, new.weight_unit = node.residual_unit, node.weight_unit
     new.penalty, new.slot = node.penalty, split + 1
+    new.depth = node.depth = node.depth + 1
     # The larger child inherits the histograms.
     if not is_heavier(unpack(left, rules), unpack(node.sums, rules)):
         node.slot, new.slot = new.slot, node.slot

@@ -4,7 +4,7 @@ import numpy as np
 
 from fgb.arrays import Array
 from fgb.cpu.kernels import kernel, prefetch
-from fgb.learners.trees.workspace import STRIDE, Features, Nodes, Sample
+from fgb.learners.trees.workspace import Features, Nodes, Sample
 
 _AHEAD = 24  # rows between asking for a row's data and using it
 
@@ -20,7 +20,7 @@ def build_histograms(
         histograms[feature, : features.n_codes[feature]] = 0
     for shard in range(len(nodes.bounds)):
         rows = order[nodes.bounds[shard, leaf, 0] : nodes.bounds[shard, leaf, 1]]
-        _add_rows(sample.words[tile], sample.packed, rows, last - first, histograms[first])
+        _add_rows(sample.words[tile], sample.packed, rows, histograms[first:last])
     for feature in range(first, last):
         cells, total = histograms[feature], 0
         for code in range(features.n_codes[feature]):
@@ -29,8 +29,7 @@ def build_histograms(
 
 
 @kernel
-def _add_rows(words: Array, packed: Array, rows: Array, width: int, cells: Array) -> None:
-    """`cells` runs on from the tile's first histogram into the others."""
+def _add_rows(words: Array, packed: Array, rows: Array, histograms: Array) -> None:
     last = len(rows) - 1
     for position in range(len(rows)):
         coming = rows[np.uint64(min(position + _AHEAD, last))]
@@ -38,9 +37,9 @@ def _add_rows(words: Array, packed: Array, rows: Array, width: int, cells: Array
         prefetch(packed, coming)
         word, sums = words[rows[position]], packed[rows[position]]
         for k in range(8):
-            if k == width:
+            if k == len(histograms):
                 break
-            cells[np.uint64(k * STRIDE) + (word >> np.uint64(8 * k) & np.uint64(255))] += sums
+            histograms[k, word >> np.uint64(8 * k) & np.uint64(255)] += sums
 
 
 @kernel

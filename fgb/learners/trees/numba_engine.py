@@ -81,7 +81,7 @@ class NumbaEngine:
                 self._routes,
                 leaf,
             )
-            n_splits = self._routes.first[1]
+            n_splits = self._nodes.progress["n_splits"][0]
             return Tree(*[column[:n_splits].copy() for column in self._routes.splits]), leaf
 
 

@@ -7,7 +7,7 @@ Cut `c` sends entries 1 to `c` to the left, and the missing values to either sid
 import numpy as np
 
 from fgb.arrays import Array
-from fgb.cpu.kernels import kernel
+from fgb.cpu.kernels import inlined, kernel
 from fgb.learners.trees.rules import (
     Rules,
     category_key,
@@ -23,11 +23,19 @@ from fgb.model.bins import MISSING, N_CODES
 
 
 @kernel
-def best_gain(
-    features: Features, nodes: Nodes, leaf: int, feature: int, rules: Rules, scratch: Scratch
-) -> float:
-    """The gain of the leaf's best cut on one feature, or zero."""
-    gains = scratch.gains[: _score_cuts(features, nodes, leaf, feature, rules, scratch)[1]]
+def score_tile(
+    features: Features, nodes: Nodes, leaf: int, tile: int, rules: Rules, scratch: Scratch
+) -> None:
+    """Note the gain of the leaf's best cut on each of a tile's features, or zero."""
+    for feature in range(features.tile_start[tile], features.tile_start[tile + 1]):
+        n_gains = 0
+        if nodes.is_open[leaf, feature]:
+            _, n_gains = _score_cuts(features, nodes, leaf, feature, rules, scratch)
+        nodes.best_gains[feature, leaf] = _largest(scratch.gains[:n_gains])
+
+
+@kernel
+def _largest(gains: Array) -> float:
     # Positive floats order as their bits do, and only the integer maximum vectorises.
     best = np.int64(0)
     for k in range(len(gains)):
@@ -71,7 +79,7 @@ def choose_cut(
     return left
 
 
-@kernel
+@inlined  # With few codes, passing its arguments would take longer than its work.
 def _score_cuts(
     features: Features, nodes: Nodes, leaf: int, feature: int, rules: Rules, scratch: Scratch
 ) -> tuple[int, int]:

@@ -11,7 +11,6 @@ from fgb.model.bins import N_CODES
 from fgb.model.trees import BLOCK, Routes, Tree
 
 CHUNK = 4096  # rows that are rounded or sampled at a time
-STRIDE = N_CODES + 8  # Histograms a power of two apart would compete for the same cache sets.
 
 LEAF = np.dtype(
     [
@@ -20,6 +19,7 @@ LEAF = np.dtype(
         ("weight_unit", np.float64),
         ("penalty", np.float64),
         ("slot", np.int64),  # of its histograms
+        ("depth", np.int64),
         ("key", np.int64),  # seeds its draw of features
     ]
 )
@@ -68,7 +68,7 @@ class Nodes(NamedTuple):
     leaves: Array  # LEAF (leaves,)
     order: Array  # uint32 (2, capacity); a level reads one list and writes the other
     bounds: Array  # (shards, leaves, 2) a leaf's stretch of `order`
-    histograms: Array  # int64 (slots, features, STRIDE), cumulative over codes
+    histograms: Array  # int64 (slots, features, stride), cumulative over codes
     best_gains: Array  # (features, leaves)
     in_group: Array  # bool (leaves, groups): whether the group holds every feature on the branch
     is_open: Array  # bool (leaves, features): what the leaf may be split on
@@ -106,12 +106,14 @@ def allocate_nodes(
 ) -> Nodes:
     n_groups, n_features = features.limits.groups.shape
     n_slots = min(2 ** (depth - 1), n_leaves)  # The last level needs no histograms.
+    # An odd number of cache lines: histograms a power of two apart would compete for cache sets.
+    stride = 8 * (-(-int(features.n_codes.max()) // 8) | 1)
     return Nodes(
         progress=np.zeros(1, PROGRESS),
         leaves=np.zeros(n_leaves, LEAF),
         order=np.empty((2, capacity), np.uint32),
         bounds=np.zeros((shards, n_leaves, 2), np.int64),
-        histograms=np.empty((n_slots, n_features, STRIDE), np.int64),
+        histograms=np.empty((n_slots, n_features, stride), np.int64),
         best_gains=np.zeros((n_features, n_leaves)),
         in_group=np.empty((n_leaves, n_groups), bool),
         is_open=np.empty((n_leaves, n_features), bool),
