@@ -4,6 +4,7 @@ import itertools
 import pickle
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,8 +41,9 @@ def rises(model, X, column):
     """The changes in raw score as `column` of some rows passes through all its bins."""
     edges = model.model_.encoder.edges[list(X).index(column)]
     grid = np.append(edges[edges < np.inf], np.inf)
-    swept = X.iloc[np.arange(40).repeat(len(grid))].assign(**{column: np.tile(grid, 40)})
-    return np.diff(model.predict_raw(swept).reshape(40, -1))
+    swept = X.iloc[np.arange(40).repeat(len(grid))].copy()
+    swept[column] = np.tile(grid, 40)
+    return np.diff(model.predict_raw(swept).reshape(40, len(grid), -1), axis=1)
 
 
 def test_a_subsample_hides_each_row_from_its_share_of_the_trees():
@@ -166,6 +168,21 @@ def test_monotone_columns_hold_against_the_data_with_any_loss_and_rule(loss, rul
             assert_descends(model)
 
 
+@pytest.mark.parametrize("leaves", ["vector", "scalar"])
+def test_every_output_of_vector_scores_is_monotone(leaves):
+    @fgb.loss(outputs=2)
+    def two_expectiles(y, z):
+        return (jnp.where(y > z, jnp.array([0.2, 0.8]), jnp.array([0.8, 0.2])) * (y - z) ** 2).sum()
+
+    X, signal = wavy()
+    X, learner = pd.DataFrame(X), Trees(monotone={0: 1}, leaves=leaves, subsample=0.8)
+    model = fgb.FGBRegressor(two_expectiles, learner=learner, n_estimators=30)
+    changes = rises(model.fit(X, labels_for(absolute, signal)), X, 0)
+    assert changes.min() >= 0
+    assert changes.sum(axis=1).min() > 0.3
+    assert_descends(model)
+
+
 def test_missing_values_may_lie_on_either_side_of_a_monotone_column():
     X = np.tile([0.0, 1.0, np.nan], 100)[:, None]
     for missing in -5, 5:
@@ -174,11 +191,10 @@ def test_missing_values_may_lie_on_either_side_of_a_monotone_column():
         assert model.predict(X) == pytest.approx(y, abs=0.01)
 
 
-@pytest.mark.parametrize("loss", ["squared", "absolute"])
-def test_the_engines_grow_the_same_trees_under_every_limit(loss):
+def test_the_engines_grow_the_same_trees_under_every_limit():
+    """The loss has a kink, so steps are searched; one row is heavy, so nodes are rounded again."""
     X, y, weights = messy(3000)
-    if loss == "absolute":
-        y = y.clip(-9, 9)
+    y, weights[y.argmax()] = y.clip(-9, 9), 1e6
     settings = {
         "max_depth": 3,
         "min_samples_leaf": 3,
@@ -189,7 +205,7 @@ def test_the_engines_grow_the_same_trees_under_every_limit(loss):
     }
     with jax.numpy_rank_promotion("raise"):
         xla, numba = (
-            fgb.FGBRegressor(loss, learner=Trees(engine=name, **settings), n_estimators=12).fit(
+            fgb.FGBRegressor(absolute, learner=Trees(engine=name, **settings), n_estimators=12).fit(
                 X, y, weights
             )
             for name in ("xla", "numba")

@@ -1,7 +1,7 @@
 """Read the user's constraints, which name columns, into the arrays that the engines obey."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,7 +51,8 @@ def read_signs(monotone: Monotone | None, table: Table) -> Array:
     signs, positions = np.zeros(n_features, np.int64), _positions(table)
     for column, sign in monotone.items():
         feature = _find("monotone", column, positions, table)
-        if isinstance(sign, bool) or np.ndim(sign) or sign not in (-1, 0, 1):
+        is_number = isinstance(sign, Real) and not isinstance(sign, bool)
+        if not is_number or sign not in (-1, 0, 1):
             raise ValueError(
                 f"`monotone` gives {sign!r} for column {column!r}. Use 1 for increasing, -1 for "
                 "decreasing or 0 for free."
