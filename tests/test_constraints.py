@@ -192,9 +192,9 @@ def test_missing_values_may_lie_on_either_side_of_a_monotone_column():
 
 
 def test_the_engines_grow_the_same_trees_under_every_limit():
-    """The loss has a kink, so steps are searched; one row is heavy, so nodes are rounded again."""
+    """The loss has a kink, so steps are searched; a heavy row makes some nodes stop early."""
     X, y, weights = messy(3000)
-    y, weights[y.argmax()] = y.clip(-9, 9), 1e6
+    y, weights[y.argmax()] = y.clip(-9, 9), 1e4
     settings = {
         "max_depth": 3,
         "min_samples_leaf": 3,
