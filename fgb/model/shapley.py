@@ -83,6 +83,7 @@ def _add_values(game: TreeShapley, codes: Array, path: Path, sums: Array, values
 
 @inlined
 def _visit_trees(game: TreeShapley, codes: Array, path: Path, out: Array, n_rows: int) -> None:
+    """Depth first. `side` is the current node's next child to visit, or 2 if it has no more."""
     nodes = game.nodes
     for pair in range(len(game.moving)):
         tree, output = game.moving[pair, 0], game.moving[pair, 1]
@@ -100,9 +101,8 @@ def _visit_trees(game: TreeShapley, codes: Array, path: Path, out: Array, n_rows
             _descend(path, depth, game.points, share(cover[node], cover[parent]), value, n_rows)
             side = 0 if node < n_splits else 2
             while side == 2 and depth > 0:
-                _ascend(
-                    path, depth, game.points, game.weights, out[output, path.feature[depth]], n_rows
-                )
+                credit = out[output, path.feature[depth]]
+                _ascend(path, depth, game.points, game.weights, credit, n_rows)
                 depth -= 1
                 side = 1 if path.node[depth + 1] == children[path.node[depth], 0] else 2
 

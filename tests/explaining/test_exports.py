@@ -15,8 +15,9 @@ from sklearn.pipeline import make_pipeline
 import fgb
 from fgb.data import Schema
 from fgb.data.schema import Field
-from fgb.export import encode, to_lightgbm, to_onnx, to_text
+from fgb.export import encode, onnx_links, to_lightgbm, to_onnx, to_text
 from fgb.fitted import FittedClassifier
+from fgb.model import links
 from fgb.model.bins import Bins
 from fgb.model.links import TabulatedLink
 from tests.explaining.models import ODD_NAME, classifier, messy, new_rows, random_model, regressor
@@ -104,6 +105,10 @@ def test_random_trees_with_each_link(seed, outputs, link):
     else:
         with pytest.raises(ValueError, match=r"link is .*(tabulated|log|sorted).*raw=True"):
             to_lightgbm(model)
+
+
+def test_onnx_has_every_link():
+    assert onnx_links._INVERSES.keys() == links._INVERSES.keys()
 
 
 @pytest.mark.parametrize("link", ["logit", "softplus"])
