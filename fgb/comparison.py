@@ -181,13 +181,12 @@ def _by_name(losses: Sequence[Any] | Mapping[str, Any]) -> dict[str, Loss | Base
 
 def _default_estimator(y: Any, given: list[Loss | BaseEstimator]) -> BaseEstimator:
     column = read_vector(y, None, "y")
-    values: list[Any]
     values = column.levels if isinstance(column, Levels) else np.unique(column.values).tolist()
     links = {each.link.name for each in given if isinstance(each, Loss) and each.link}
     classifies = (
         len(values) == 2
         or any(isinstance(value, str) for value in values)
-        or (links & {"logit", "softmax", "ordinal"} and all(value % 1 == 0 for value in values))
+        or (links & {"logit", "softmax", "ordinal"} and not np.mod(np.array(values), 1).any())
     )
     return (FGBClassifier if classifies else FGBRegressor)(verbose=False)
 

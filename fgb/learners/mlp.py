@@ -21,6 +21,7 @@ from fgb.model.parametric import Network
 from fgb.settings import require_integer
 
 _PEAK_RATE = 0.02
+_ROWS_ON_CPU, _ROWS_ON_GPU = 1024, 262_144
 _FLAT = 1e-12  # A network whose variance is below this share of its mean square is a constant.
 
 
@@ -87,7 +88,7 @@ class _Trainer:
         network = jax.tree.map(lambda array: array.astype(float), network)
 
         # The network gives the shape. Least squares on all rows give its length and its level.
-        values = network(self.design)
+        values = _in_blocks(network, self.design)
         level, mean = residual.mean(axis=0), (weight * values).mean(axis=0)
         centred = values - mean[None]
         gain, bend = (residual * centred).sum(axis=0), (weight * centred**2).sum(axis=0)
@@ -120,6 +121,12 @@ class _Trainer:
         shape = settings.n_steps, settings.batch_size
         batches = jax.random.randint(for_rows, shape, 0, len(residual), jnp.int32)
         return lax.scan(update, (start, optimizer.init(start)), batches)[0][0]
+
+
+def _in_blocks(network: Network, design: Design) -> Array:
+    """`network(design)`, with the hidden units of few enough rows at a time to stay in a cache."""
+    block = _ROWS_ON_CPU if jax.default_backend() == "cpu" else _ROWS_ON_GPU
+    return lax.map(lambda row: network(Design(*(a[None] for a in row)))[0], design, batch_size=block)
 
 
 def _loss(design: Design, residual: Array, weight: Array, network: Network) -> Array:
