@@ -1,6 +1,6 @@
 """Each built-in learner against its scikit-learn equivalent, boosted through the adapter.
 
-python benchmarks/learners.py speed [--only Linear] [--objective logistic]
+python benchmarks/learners.py speed [--only Linear] [--objective logistic] [--turns 3]
 python benchmarks/learners.py accuracy DIRECTORY
 """
 
@@ -51,7 +51,7 @@ PAIRS = {
 }
 
 
-def speed(names: list[str], objective: str) -> None:
+def speed(names: list[str], objective: str, n_turns: int) -> None:
     """Whole fits, with the preparation of features, after a fit of one round that compiles."""
     warnings.simplefilter("ignore", ConvergenceWarning)
     task, loss = tasks.synthetic(objective, N_ROWS, N_FEATURES), LOSSES[objective]
@@ -76,9 +76,8 @@ def speed(names: list[str], objective: str) -> None:
     for name in names:
         ours, theirs, n_rounds, rate = PAIRS[name]
         measure(ours, 1, rate)
-        (seconds, risk), (their_seconds, their_risk) = (
-            measure(learner, n_rounds, rate) for learner in (ours, theirs)
-        )
+        turns = [[measure(one, n_rounds, rate) for one in (ours, theirs)] for _ in range(n_turns)]
+        (seconds, risk), (their_seconds, their_risk) = np.median(turns, axis=0)
         print(
             f"| {name} | {n_rounds} | {seconds:.2f} | {their_seconds:.2f} "
             f"| {their_seconds / seconds:.1f} | {risk:.4f} | {their_risk:.4f} |",
@@ -110,9 +109,10 @@ if __name__ == "__main__":
     timed = commands.add_parser("speed")
     timed.add_argument("--only", nargs="+", choices=PAIRS, default=list(PAIRS))
     timed.add_argument("--objective", choices=LOSSES, default="squared")
+    timed.add_argument("--turns", type=int, default=1, help="the median is reported")
     commands.add_parser("accuracy").add_argument("directory", type=Path)
     arguments = parser.parse_args()
     if arguments.command == "speed":
-        speed(arguments.only, arguments.objective)
+        speed(arguments.only, arguments.objective, arguments.turns)
     else:
         accuracy(arguments.directory)

@@ -51,6 +51,7 @@ class Joint(NamedTuple):
     """Fits all columns at once, by conjugate gradients. Even weights need one iteration."""
 
     design: _ByColumn
+    factorised: Array  # (rows,) the weights of the Gram matrix
     penalty: Array  # (columns, columns)
     inverse: Array  # of the Gram matrix plus the penalty; it is the preconditioner
 
@@ -67,7 +68,8 @@ class Joint(NamedTuple):
         diagonal = matrix.diagonal()
         matrix += np.diag(np.where(diagonal > 0, _JITTER * diagonal, 1.0))
         inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(matrix), np.eye(len(matrix)))
-        return jax.device_put(cls(_ByColumn.of(design), penalty, inverse))
+        weights = np.ones(len(design.dense)) if sample_weight is None else sample_weight
+        return jax.device_put(cls(_ByColumn.of(design), weights, penalty, inverse))
 
     def fit(self, residual: Array, weight: Array, seed: Array) -> Fitted:
         return _each_output(self.solve, residual, weight)
@@ -77,10 +79,17 @@ class Joint(NamedTuple):
             return (state.lacking > _TOLERANCE * state.gained) & (state.count < _MOST_ITERATIONS)
 
         def iterate(state: _Iterate) -> _Iterate:
-            move = self.design @ state.direction
-            bend = transposed(weight * move) + self.penalty @ state.direction
-            length = state.lacking / (state.direction @ bend)
-            gradient = state.gradient - length * bend
+            move, penalised = self.design @ state.direction, self.penalty @ state.direction
+            roughness = state.direction @ penalised
+            length = state.lacking / (weight @ move**2 + roughness)
+            # This bounds what the first step lacks, and often saves a pass over the design.
+            drift = (self.factorised - length * weight) ** 2 / self.factorised
+            at_most = drift @ move**2 + (1 - length) ** 2 * roughness
+            gradient = lax.cond(
+                (state.count == 0) & (at_most <= _TOLERANCE * length * state.lacking),
+                lambda: jnp.zeros_like(state.gradient),
+                lambda: state.gradient - length * (transposed(weight * move) + penalised),
+            )
             steepest = self.inverse @ gradient
             lacking = gradient @ steepest
             return _Iterate(
