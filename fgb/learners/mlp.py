@@ -126,7 +126,9 @@ class _Trainer:
 def _in_blocks(network: Network, design: Design) -> Array:
     """`network(design)`, with the hidden units of few enough rows at a time to stay in a cache."""
     block = _ROWS_ON_CPU if jax.default_backend() == "cpu" else _ROWS_ON_GPU
-    return lax.map(lambda row: network(Design(*(a[None] for a in row)))[0], design, batch_size=block)
+    return lax.map(
+        lambda row: network(Design(*(a[None] for a in row)))[0], design, batch_size=block
+    )
 
 
 def _loss(design: Design, residual: Array, weight: Array, network: Network) -> Array:
