@@ -25,7 +25,8 @@ class Objective(NamedTuple):
     labels: Array
     weights: Array | None  # with mean 1
     label_range: Interval
-    hessian: Array | None = None  # known if the loss is a convex parabola in the score
+    # Known if the loss is a convex parabola in the score. For vectors it is along one direction.
+    hessian: Array | None = None
     groups: Groups | None = None
 
     @classmethod
@@ -37,11 +38,12 @@ class Objective(NamedTuple):
 
     def with_hessian(self, rows: Rows) -> Self:
         """Find out whether the Hessian is the same everywhere, which spares each round a search."""
-        if not self.loss.convention.is_scalar or self.loss.learnt is not None:
+        if self.groups is not None or self.loss.learnt is not None:
             return self
         ends = (np.array([end]) for end in self.label_range)
         (low,), (high,) = rows.map(_whole_hessian_range, self.loss, *ends).kept
-        return self._replace(hessian=high) if 0 < low == high < np.inf else self
+        slack = 1e-9 * high if self.loss.convention.shape else 0.0
+        return self._replace(hessian=high) if 0 < high - slack <= low < np.inf else self
 
     def map(
         self, rows: Rows, stage: Stage, shared: Any, *columns: Array, spent: tuple[Array, ...] = ()
@@ -104,7 +106,7 @@ class Point(NamedTuple):
     scores: Array
     risk: Array
     rounding: Array  # an allowance for the floating-point error of `risk`
-    n_undefined: Array  # derivatives that are not finite; their residual is 0
+    n_undefined: Array  # rows with a derivative that is not finite; its residual is 0
     true_residual: Array | None = None  # if `residual` is smoothed
     hessian: Array | None = None  # (rows, pairs) the weighted upper triangle, for a few outputs
     damping: Array | None = None  # the part of each weight that is not curvature, if any part is
@@ -128,10 +130,11 @@ class Point(NamedTuple):
 
 def point_row(sample_weight: Array, z: Array, value: Array, slope: Array, weight: Array) -> Row:
     """One row's share of a `Point`."""
-    defined = jnp.isfinite(slope)
-    slope = jnp.where(defined, slope, 0.0)
-    size = jnp.abs(value) + jnp.abs(slope * z).sum()  # The score is rounded as well as the loss.
-    n_undefined = jnp.where(defined, 0.0, 1.0).sum()
+    # The score is rounded as well as the loss. Sums over outputs are slow, so one serves twice.
+    shift = jnp.abs(slope * z).sum()
+    is_defined = jnp.isfinite(shift)
+    size, n_undefined = jnp.abs(value) + jnp.where(is_defined, shift, 0.0), 1.0 - is_defined
+    slope = jnp.where(jnp.isfinite(slope), slope, 0.0)
     return Row(
         kept=(weighted(sample_weight, -slope), weighted(sample_weight, weight)),
         summed=(weighted(sample_weight, value), weighted(sample_weight, size), n_undefined),
@@ -152,7 +155,9 @@ def enclose_hessian(
 
 
 def _whole_hessian_range(loss: TracedLoss, low: Array, high: Array) -> Row:
-    return Row(kept=tuple(enclose_hessian(loss, Interval(low, high), all_scores(()))))
+    shape = loss.convention.shape
+    direction = np.cos(np.arange(shape[0])) if shape else 1.0
+    return Row(kept=tuple(enclose_hessian(loss, Interval(low, high), all_scores(shape), direction)))
 
 
 def all_scores(shape: tuple[int, ...]) -> Interval:

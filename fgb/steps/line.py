@@ -13,10 +13,13 @@ from fgb.losses.objective import Objective, Point, all_scores, enclose_hessian, 
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows, Stage, Tally
 
+_MOST_EXCESS = 4.0  # of a vector step's curvature over what the learner assumed, before a search
+
 
 class Survey(NamedTuple):
-    lipschitz: Array  # bounds the Hessian's size along the steps; loose where it varies in a leaf
-    looks_quadratic: Array  # a guess from extreme rows: the Hessian holds over `reach` steps
+    curvature: Array  # the rows' bounds on the Hessian's size along the steps, averaged by w h²
+    lipschitz: Array  # the largest of them; both are loose where a leaf shares one bound
+    looks_quadratic: Array  # a guess: the learner's curvature holds well beyond these steps
 
 
 @dataclass(frozen=True)
@@ -77,20 +80,29 @@ class Line:
         change, slope = self._tally(_evaluate, steps, wanted).sums
         return change / len(self.leaf), slope / len(self.leaf)
 
-    def survey(self, steps: Array, reach: Array = 1.0) -> Survey:
-        """What each leaf's ranges of scores and labels show, with no pass over the rows."""
-        xp, hessian = self.rows.xp, self.objective.hessian
-        if hessian is not None:
-            return Survey(xp.full(len(steps), hessian), xp.full(len(steps), self.basis is None))
+    def survey(self, steps: Array, wanted: Array, reach: Array = 1.0) -> Survey:
+        """The cheapest bounds that are likely to do. A tree's need no pass over the rows."""
+        xp, (loss, _, _, labels, hessian, _) = self.rows.xp, self.objective
+        if hessian is not None and loss.convention.is_scalar:
+            size = xp.full(len(steps), hessian)
+            return Survey(size, size, xp.full(len(steps), self.basis is None))
         # A basis varies within its leaf, and a loss is smoothed when its Hessian says nothing.
         if self.basis is not None or self.point.is_smoothed:
-            return Survey(xp.full(len(steps), xp.inf), xp.zeros(len(steps), bool))
-        loss, labels = self.objective.loss, self.objective.label_range
-        if self.scores is None:
-            return Survey(*self.rows.map(_survey_heading, (loss, labels), self.heading).kept)
-        # One array reaches XLA sooner than three.
-        shared = loss, xp.array([*labels, xp.full_like(labels.low, reach)])
-        return Survey(*self.rows.map(_survey, shared, *self.scores, steps).kept)
+            size = xp.full(len(steps), xp.inf)
+            return Survey(size, size, xp.zeros(len(steps), bool))
+        if self.scores is not None:
+            # One array reaches XLA sooner than three.
+            shared = loss, xp.array([*labels, xp.full_like(labels.low, reach)])
+            size, looks_quadratic = self.rows.map(_survey, shared, *self.scores, steps).kept
+            return Survey(size, size, looks_quadratic)
+
+        # Boxes of vector scores cost as much as the rows' own bounds do, and say far less.
+        if hessian is None:
+            curvature, size = self.row_lipschitz(steps, wanted)
+        else:
+            curvature = size = self.rows.map(_everywhere, (loss, labels), self.heading).kept[0]
+        assumed = self.stiffness + self.penalty
+        return Survey(curvature, size, curvature * self.sq_norm <= _MOST_EXCESS * assumed)
 
     def row_lipschitz(self, steps: Array, wanted: Array) -> tuple[Array, Array]:
         """Bounds on the Hessian's size along the rows' moves: their mean by `w h²`, and largest."""
@@ -148,12 +160,9 @@ def _survey(shared: tuple[TracedLoss, Array], low: Array, high: Array, step: Arr
     return Row(kept=(size, functools.reduce(jnp.logical_and, holds)))
 
 
-def _survey_heading(shared: tuple[TracedLoss, Interval], heading: Array) -> Row:
-    """A bound that holds at all scores: their ranges cost as much as bounds on the rows do."""
-    loss, labels = shared
-    bend = enclose_hessian(loss, labels, all_scores(heading.shape), heading)
-    is_parabola = bend.high - bend.low <= 1e-9 * bend.low
-    return Row(kept=(_per_square(_size(bend), heading), is_parabola))
+def _everywhere(shared: tuple[TracedLoss, Interval], heading: Array) -> Row:
+    bend = enclose_hessian(*shared, all_scores(heading.shape), heading)
+    return Row(kept=(_per_square(_size(bend), heading),))
 
 
 def _row_lipschitz(loss: TracedLoss, y: Array, weight: Array, z: Array, move: Array) -> Row:

@@ -45,8 +45,7 @@ def prove(line: Line, steps: Array, survey: Survey | None = None) -> Proof:
     `survey` saves surveying the same steps again.
     """
     rows, xp = line.rows, line.rows.xp
-    lipschitz = (survey or line.survey(steps)).lipschitz
-    by_leaf = by_theorem(line, steps, lipschitz, lipschitz)
+    by_leaf = by_theorem(line, steps, *(survey or line.survey(steps, steps != 0))[:2])
     quick = by_leaf
     if line.scores is not None or line.point.is_smoothed:  # Then the lack of a bound means a kink.
         is_unbounded = by_leaf.change.sum() == xp.inf

@@ -33,11 +33,13 @@ class Certified:
         rows, xp = line.rows, line.rows.xp
         proposal = _downhill(line)
         # Shrinkage forgives some overshoot, so the Hessian need only hold a few shrunk steps far.
-        survey = line.survey(learning_rate * proposal, reach=xp.minimum(3.0, 1 / learning_rate))
+        pending, reach = proposal != 0, xp.minimum(3.0, 1 / learning_rate)
+        survey = line.survey(learning_rate * proposal, pending, reach)
         is_gradient = line.point.is_first_order
-        pending = proposal != 0
         if not is_gradient:
-            pending &= line.is_held_back | ~(survey.looks_quadratic | line.point.is_smoothed)
+            pending = pending & (
+                line.is_held_back | ~(survey.looks_quadratic | line.point.is_smoothed)
+            )
 
         def searched() -> tuple[Array, Survey]:
             factor, _ = search(
@@ -51,7 +53,10 @@ class Certified:
             if is_gradient:  # The search has undone the learner's ridge.
                 factor = factor * line.stiffness / (line.stiffness + line.penalty)
             steps = xp.where(pending, factor * proposal, proposal)
-            return steps, line.survey(learning_rate * steps)
+            again = line.survey(learning_rate * steps, pending)
+            return steps, Survey._make(
+                xp.where(pending, *both) for both in zip(again, survey, strict=True)
+            )
 
         steps, survey = rows.cond(pending.any(), searched, lambda: (proposal, survey))
         return Step(prove(line, learning_rate * steps, survey), learning_rate)

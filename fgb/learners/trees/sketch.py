@@ -17,5 +17,6 @@ def sketch(
         turn = seed % len(outputs)
         return residual[:, turn] + 0.0, weight[:, turn] + 0.0, outputs == turn
     signs = 1.0 if keeps_signs else 1.0 - 2.0 * (random_bits(outputs, seed) & 1)
-    direction = signs / xp.sqrt(weight.sum(axis=0))
-    return residual @ direction, weight @ direction**2, None
+    direction = signs / xp.sqrt(xp.einsum("ik->k", weight))
+    # NumPy's einsum starts no threads, and a matrix product would.
+    return xp.einsum("ik,k", residual, direction), xp.einsum("ik,k", weight, direction**2), None
