@@ -15,8 +15,9 @@ from fgb.boosting.fit import Fit, flatten
 from fgb.boosting.history import Report, tabulate
 from fgb.boosting.learning import Learning, at
 from fgb.boosting.metric import DirectionName, initial_metric, linearise
+from fgb.boosting.pacing import Pacing
 from fgb.boosting.placement import Placement
-from fgb.boosting.round import Carry, HeldOut, Memory, Method, Problem, add_term
+from fgb.boosting.round import Carry, HeldOut, Memory, Method, Problem, Setting, add_term
 from fgb.bounds import Interval
 from fgb.cpu.threads import count_threads
 from fgb.data import Dataset, read_datasets
@@ -62,6 +63,15 @@ class State:
     @property
     def history(self) -> dict[str, Array]:
         return tabulate(self.reports)
+
+    @property
+    def paces(self) -> Floats | None:
+        """The pace of each output in each round, if the held-out rows set it."""
+        if self.carry.memory.pacing is None:
+            return None
+        with np.errstate(all="ignore"):
+            later = [memory.pacing.pace(np) for memory in self.memories if memory and memory.pacing]
+        return np.array([np.ones_like(self.model.start), *later])
 
     def as_fit(self, n_rounds: int | None = None) -> Fit:
         """The fit so far, or after its first `n_rounds`, without the data."""
@@ -165,8 +175,12 @@ class Booster:
         held_out: Dataset | None = None,
         earlier: Fit | None = None,
         quiet: bool = False,
+        may_pace: bool = False,
     ) -> State:
-        """`init`, for data that has been read; or the state in which an `earlier` fit ended."""
+        """`init`, for data that has been read; or the state in which an `earlier` fit ended.
+
+        With `may_pace`, the held-out rows steer a distribution's fit, besides scoring it.
+        """
         rows = HostRows(self.threads)
         place = Placement.choose(self.method, self.device, data.table.values)
         with place.active():
@@ -184,9 +198,9 @@ class Booster:
             names = self.loss.outputs if isinstance(self.loss.outputs, tuple) else None
             link = self.loss.link or NamedLink("identity")
             model = Model(data.schema, encoder, start, link, (), names, self.loss.distribution)
-            memory = Memory(
-                initial_metric(objective, rows, start, self.direction), Learning.of(loss)
-            )
+            metric = initial_metric(objective, rows, start, self.direction)
+            is_paced = may_pace and metric.restraint is not None
+            memory = Memory(metric, Learning.of(loss), Pacing.of(len(start)) if is_paced else None)
             if earlier is not None:
                 model, memory = earlier.continued_by(model, memory)
 
@@ -198,7 +212,10 @@ class Booster:
                 objective = _objective(loss, held_out, place)
                 features = encoder(place.put(held_out.table.values))
                 problem = problem._replace(held_out=HeldOut(objective, features))
-                carry = carry._replace(held_out_scores=_scores(model, held_out, objective))
+                scores, residual = _scores(model, held_out, objective), None
+                if is_paced:
+                    residual = at(objective, memory.learning).point(rows, scores).residual
+                carry = carry._replace(held_out_scores=scores, held_out_residual=residual)
             if place.device is not None:
                 problem, carry = jax.device_put((problem, carry), place.device)
         if earlier is None:
@@ -214,12 +231,16 @@ class Booster:
             objective = _objective(trace(self.loss, data.layout), data, place)
             checked_start(objective, HostRows(self.threads), data.origin)
 
-    def advance(self, state: State, n_rounds: int) -> State:
-        """`run`, reusing the memory of `state`, from which no other round may then start."""
+    def advance(self, state: State, n_rounds: int, paces: Floats | None = None) -> State:
+        """`run`, reusing the memory of `state`, from which no other round may then start.
+
+        `paces` (rounds, outputs) counts its rounds from the start of the fit.
+        """
         rounds = range(len(state.reports), len(state.reports) + n_rounds)
         rates = np.array([self.rate_at(k) for k in rounds])
         seeds = np.array([(self.seed * 1_000_003 + k) % 2**30 for k in rounds], np.int64)
-        arguments = state.placement.method, state.problem, state.carry, rates, seeds
+        settings = Setting(rates, seeds, None if paces is None else paces[rounds])
+        arguments = state.placement.method, state.problem, state.carry, settings
         with state.placement.active():
             if state.placement.device is not None:
                 carry, outcomes = scan_rounds(*arguments)

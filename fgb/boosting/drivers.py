@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from fgb.arrays import Array
-from fgb.boosting.round import Carry, Memory, Method, Outcome, Problem, boost_round
+from fgb.boosting.round import Carry, Memory, Method, Outcome, Problem, Setting, boost_round
 from fgb.cuda.launching import AS_GRAPH
 from fgb.learners.trees.xla.levels import FullTree, prune
 from fgb.model.additive import Term
@@ -29,47 +29,49 @@ class _Record(NamedTuple):
 
 
 def loop_rounds(
-    method: Method, problem: Problem, carry: Carry, rates: Array, seeds: Array, threads: int
+    method: Method, problem: Problem, carry: Carry, settings: Setting, threads: int
 ) -> tuple[Carry, list[Outcome]]:
     rows, outcomes = HostRows(threads), []
-    for rate, seed in zip(rates, seeds, strict=True):
-        carry, outcome = boost_round(method, rows, problem, carry, rate, seed)
+    for k in range(len(settings.rate)):
+        setting = Setting._make(None if column is None else column[k] for column in settings)
+        carry, outcome = boost_round(method, rows, problem, carry, setting)
         outcomes.append(outcome)
     return carry, outcomes
 
 
 def scan_rounds(
-    method: Method, problem: Problem, carry: Carry, rates: Array, seeds: Array
+    method: Method, problem: Problem, carry: Carry, settings: Setting
 ) -> tuple[Carry, list[Outcome]]:
     """Any number of rounds from one compiled program. The outcomes are on the host."""
     outcomes = []
-    for first in range(0, len(rates), CHUNK):
-        n_rounds = min(len(rates) - first, CHUNK)
-        settings = (np.resize(column[first:], CHUNK) for column in (rates, seeds))
-        carry, stacked = scan_chunk(method, problem, carry, *settings, n_rounds)
+    for first in range(0, len(settings.rate), CHUNK):
+        n_rounds = min(len(settings.rate) - first, CHUNK)
+        own = jax.tree.map(itemgetter(first + np.arange(CHUNK) % n_rounds), settings)
+        carry, stacked = scan_chunk(method, problem, carry, own, n_rounds)
         outcomes += _unstack(jax.device_get(stacked), n_rounds)
     return carry, outcomes
 
 
 @partial(jax.jit, static_argnums=0, compiler_options=AS_GRAPH)
 def scan_chunk(
-    method: Method, problem: Problem, carry: Carry, rates: Array, seeds: Array, n_rounds: Array
+    method: Method, problem: Problem, carry: Carry, settings: Setting, n_rounds: Array
 ) -> tuple[Carry, _Record]:
     """`lax.scan` over the first `n_rounds` settings; scan itself would compile for each length."""
     rows = DeviceRows(len(carry.point.scores))
 
     @jax.jit
-    def one_round(carry: Carry, rate: Array, seed: Array) -> tuple[Carry, _Record]:
-        carry, outcome = boost_round(method, rows, problem, carry, rate, seed)
+    def one_round(carry: Carry, k: Array) -> tuple[Carry, _Record]:
+        setting = jax.tree.map(itemgetter(k), settings)
+        carry, outcome = boost_round(method, rows, problem, carry, setting)
         numbers = *outcome.certificate, outcome.risk, outcome.validation, outcome.parameter_proof
         return carry, _Record(outcome.term, outcome.memory, jnp.array(numbers, float))
 
     def add_round(k: Array, so_far: tuple[Carry, _Record]) -> tuple[Carry, _Record]:
-        carry, record = one_round(so_far[0], rates[k], seeds[k])
+        carry, record = one_round(so_far[0], k)
         return carry, jax.tree.map(lambda stack, new: stack.at[k].set(new), so_far[1], record)
 
-    _, shapes = one_round.eval_shape(carry, rates[0], seeds[0])
-    empty = jax.tree.map(lambda one: jnp.zeros((len(rates), *one.shape), one.dtype), shapes)
+    _, shapes = one_round.eval_shape(carry, n_rounds)
+    empty = jax.tree.map(lambda one: jnp.zeros((len(settings.rate), *one.shape), one.dtype), shapes)
     return lax.fori_loop(0, n_rounds, add_round, (carry, empty))
 
 

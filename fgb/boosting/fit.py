@@ -20,7 +20,7 @@ class Fit(NamedTuple):
     model: Model
     initial_risk: float
     reports: tuple[Report, ...]
-    memory: list[Any] | None  # the numbers in the last round's `Memory`; `None` if it cannot go on
+    memory: dict[str, list[Any]] | None  # the last round's `Memory`; `None` if it cannot go on
 
     def continued_by(self, fresh: Model, blank: Memory) -> tuple[Model, Memory]:
         """The model and the memory to go on with, given those that a new fit would start with."""
@@ -28,11 +28,14 @@ class Fit(NamedTuple):
             raise ValueError(f"The features differ from those of the earlier fit. {_ADVICE}")
         if np.shape(fresh.start) != np.shape(self.model.start):
             raise ValueError(f"The number of outputs differs from the earlier fit's. {_ADVICE}")
-        columns, structure = jax.tree.flatten(blank)
-        if list(map(np.shape, columns)) == list(map(np.shape, self.memory or ())):
-            blank = jax.tree.unflatten(structure, [np.array(own)[()] for own in self.memory or ()])
-        elif blank.learning is not None:
+        known = {
+            name: jax.tree.unflatten(jax.tree.structure(part), [np.array(v)[()] for v in numbers])
+            for name, part in blank._asdict().items()
+            if _shapes(jax.tree.leaves(part)) == _shapes(numbers := (self.memory or {})[name])
+        }
+        if "learning" not in known:
             raise ValueError(f"The learnt parameters differ from the earlier fit's. {_ADVICE}")
+        blank = blank._replace(**known)
         return dataclasses.replace(fresh, start=self.model.start, terms=self.model.terms), blank
 
     def require_risk(self, risk: float, rounding: float) -> None:
@@ -44,8 +47,18 @@ class Fit(NamedTuple):
             )
 
 
-def flatten(memory: Memory | None) -> list[Any]:
-    return [np.asarray(numbers).tolist() for numbers in jax.tree.leaves(memory)]
+def flatten(memory: Memory | None) -> dict[str, list[Any]] | None:
+    """As plain numbers, which a model file can hold."""
+    if memory is None:
+        return None
+    return {
+        name: [np.asarray(numbers).tolist() for numbers in jax.tree.leaves(part)]
+        for name, part in memory._asdict().items()
+    }
+
+
+def _shapes(arrays: list[Any]) -> list[tuple[int, ...]]:
+    return [np.shape(array) for array in arrays]
 
 
 def _is_same(a: Any, b: Any) -> bool:

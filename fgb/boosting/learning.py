@@ -1,6 +1,7 @@
 """One proved step on the loss's learnt parameters, with the scores held still."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -13,24 +14,26 @@ from fgb.bounds import Interval
 from fgb.losses.objective import Objective, enclose_hessian, weighted
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows
-from fgb.steps.proof import Kind
+from fgb.steps.proof import Kind, Proof
 
 # With no momentum a proposal never points uphill, and with no epsilon it has no scale.
 _OPTIMISER = optax.scale_by_rms(decay=0.8, eps=1e-290)
 _precondition = jax.jit(_OPTIMISER.update)
+_REST = 4.0
 
 
 class Learning(NamedTuple):
     values: Array  # unconstrained
     stride: Array  # how far the next step may go, in the optimiser's units
     state: Any  # the optimiser's
+    rest: Array  # rounds to sit out
 
     @classmethod
     def of(cls, loss: TracedLoss) -> Self | None:
         if loss.learnt is None:
             return None
         state = jax.tree.map(np.asarray, _OPTIMISER.init(loss.learnt))
-        return cls(loss.learnt, np.float64(0.1), state)
+        return cls(loss.learnt, np.float64(0.1), state, np.float64(0))
 
 
 def at(objective: Objective, learning: Learning | None) -> Objective:
@@ -41,9 +44,28 @@ def at(objective: Objective, learning: Learning | None) -> Objective:
 
 
 def learn(
-    rows: Rows, objective: Objective, scores: Array, learning: Learning, rounding: Array
+    rows: Rows,
+    objective: Objective,
+    scores: Array,
+    learning: Learning,
+    rounding: Array,
+    by_scores: Proof,
 ) -> tuple[Learning, Array]:
-    """Take the share of optax's proposal that minimises the theorem's bound, and its `Kind`."""
+    """The parameters after a round, and the `Kind` of their step's proof."""
+    resting = learning._replace(rest=learning.rest - 1), rows.xp.asarray(Kind.NONE.value)
+    step = partial(_step, rows, objective, scores, learning, rounding, by_scores.change.sum())
+    return rows.cond(learning.rest > 0, lambda: resting, step)
+
+
+def _step(
+    rows: Rows,
+    objective: Objective,
+    scores: Array,
+    learning: Learning,
+    rounding: Array,
+    rival: Array,
+) -> tuple[Learning, Array]:
+    """Take the share of optax's proposal that minimises the theorem's bound."""
     xp, objective = rows.xp, at(objective, learning)
     gradient = _find_gradient(rows, objective, scores)
     direction, state = jax.tree.map(xp.asarray, _precondition(gradient, learning.state))
@@ -53,7 +75,9 @@ def learn(
     # The bound loosens with the stride, so the stride follows the steps that it allows.
     growth = xp.where(is_taken, xp.clip(2 * share, 0.25, 2.0), xp.where(share < 1, 0.25, 1.0))
     values = xp.where(is_taken, learning.values + share * move, learning.values)
-    learnt = Learning(values, xp.clip(learning.stride * growth, 1e-8, 1e100), state)
+    # A step costs several rounds' time, so one that gains far less than the scores did is rare.
+    rest = xp.where((change > 0.1 * rival) & (share < 1), _REST, 0.0)
+    learnt = Learning(values, xp.clip(learning.stride * growth, 1e-8, 1e100), state, rest)
     return learnt, xp.where(is_taken, kind, Kind.NONE.value)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from fgb.arrays import Array, Floats
 from fgb.losses.curvature import FEW_OUTPUTS, positive, random_signs
-from fgb.losses.objective import Objective, Point, point_row, weighted
+from fgb.losses.objective import Objective, Point, Restraint, point_row, weighted
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows
 from fgb.steps import Line
@@ -34,10 +34,11 @@ class Smoothing(NamedTuple):
 
 
 class Metric(NamedTuple):
-    """At most one field is present, from the first round on; with none, all rows weigh alike."""
+    """A fit has a floor or smoothing throughout, or neither: then all rows weigh alike."""
 
     floor: Array | None = None  # keeps Newton weights positive
     smoothing: Smoothing | None = None
+    restraint: Restraint | None = None  # for the parameters of a distribution
 
 
 def initial_metric(
@@ -59,7 +60,10 @@ def initial_metric(
         or np.mean((force * is_curved).sum(axis=0) >= _CURVED_SHARE * force.sum(axis=0)) >= 0.5
         or _redescends(sample, rows, start, point.residual, 16 * radius)
     ):
-        return Metric(floor=1e-12 * stiffness)
+        # Unlike class scores, a distribution's parameters differ in kind and in scale.
+        is_distribution = point.hessian is not None and not sample.loss.convention.is_indexed
+        restraint = _restraint(point) if is_distribution and objective.hessian is None else None
+        return Metric(1e-12 * stiffness, None, restraint)
     return Metric(smoothing=Smoothing(radius, _DAMPING * stiffness, np.float64(_WIDEST)))
 
 
@@ -72,7 +76,8 @@ def linearise(
 ) -> tuple[Point, Metric]:
     """The point at `scores`, and the metric for the point after it."""
     if metric.floor is not None:
-        return objective.newton_point(rows, scores, metric.floor, spent), metric
+        point = objective.newton_point(rows, scores, metric.floor, spent)
+        return point._replace(restraint=metric.restraint), metric
     if metric.smoothing is None:
         return objective.point(rows, scores, spent), metric
 
@@ -105,6 +110,11 @@ def adapt(metric: Metric, line: Line) -> Metric:
     )
     reach = metric.smoothing.reach * xp.where(signal > 1.5 * error, 1.05, 0.8)
     return Metric(smoothing=metric.smoothing._replace(reach=xp.clip(reach, 1e-3, _WIDEST)))
+
+
+def _restraint(start: Point) -> Restraint:
+    curvature, square = start.weight.mean(axis=0), (start.residual**2).mean(axis=0)
+    return Restraint(curvature, np.where(square > 0, curvature / square, 0.0))
 
 
 def _natural_radius(sample: Objective, rows: Rows, start: Array, downhill: Floats) -> Array:

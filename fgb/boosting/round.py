@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from fgb.arrays import Array
 from fgb.boosting.learning import Learning, at, learn
 from fgb.boosting.metric import Metric, adapt, linearise
+from fgb.boosting.pacing import Pacing, gain_by_output
 from fgb.learners import Choice, Direction, Learner, Partition
 from fgb.losses.objective import Objective, Point
 from fgb.model.additive import Predictor, Term
@@ -44,6 +46,15 @@ class Memory(NamedTuple):
 
     metric: Metric
     learning: Learning | None
+    pacing: Pacing | None = None  # if the held-out rows set the outputs' pace
+
+
+class Setting(NamedTuple):
+    """What the caller decides for each round."""
+
+    rate: Array
+    seed: Array
+    pace: Array | None = None  # (outputs,) as an earlier fit's held-out rows set it
 
 
 class Carry(NamedTuple):
@@ -52,6 +63,7 @@ class Carry(NamedTuple):
     point: Point
     memory: Memory
     held_out_scores: Array | None
+    held_out_residual: Array | None = None  # for pacing
 
 
 class Outcome(NamedTuple):
@@ -71,51 +83,80 @@ class _Proposal(NamedTuple):
     step: Step
 
 
+class _Moved(NamedTuple):
+    proof: Proof
+    parameter_proof: Array
+    learning: Learning | None
+    point: Point
+    metric: Metric  # steered by the new point
+
+
 def boost_round(
-    method: Method, rows: Rows, problem: Problem, carry: Carry, rate: Array, seed: Array
+    method: Method, rows: Rows, problem: Problem, carry: Carry, setting: Setting
 ) -> tuple[Carry, Outcome]:
     """Fit the residuals, search, prove, apply. This uses up `carry`'s residuals and weights."""
-    point, (metric, learning) = carry.point, carry.memory
+    point, (metric, learning, pacing) = carry.point, carry.memory
     objective = at(problem.objective, learning)
+    pace = setting.pace if pacing is None else pacing.pace(rows.xp)
 
-    fitted = method.learner.fit(problem.features, point.residual, point.weight, seed)
-    name, (predictor, cover, line, step) = _best(
-        fitted, lambda direction: _propose(method.rule, rows, objective, point, direction, rate)
-    )
+    residual = point.residual if pace is None else point.residual * pace[None]
+    fitted = method.learner.fit(problem.features, residual, point.weight, setting.seed)
+    propose = partial(_propose, method.rule, rows, objective, point, setting.rate, pace)
+    name, (predictor, cover, line, step) = _best(fitted, propose)
     metric = adapt(metric, line)
 
-    def apply(proof: Proof, may_learn: bool) -> tuple[Proof, Array, Memory, Point, Metric]:
+    def apply(proof: Proof, may_learn: bool) -> _Moved:
         scores, learnt, kind = rows.add(point.scores, line.moves(proof.steps)), learning, _NONE
         if learning is not None and may_learn:
-            learnt, kind = learn(rows, objective, scores, learning, point.rounding)
-        moved, steered = linearise(rows, at(objective, learnt), metric, scores, point[:2])
+            learnt, kind = learn(rows, objective, scores, learning, point.rounding, proof)
+        spent = point[:2] if pacing is None else ()
+        moved, steered = linearise(rows, at(objective, learnt), metric, scores, spent)
         # The same scores must report the same risk, even if it was summed in another order.
         risk = rows.xp.where(proof.steps.any() | (kind != _NONE), moved.risk, point.risk)
-        return proof, kind, Memory(metric, learnt), moved._replace(risk=risk), steered
+        return _Moved(proof, kind, learnt, moved._replace(risk=risk), steered)
 
     taken = apply(step.proof, True)
     # A proof is about real numbers. Where the computed loss is only rounding noise, it may rise.
-    is_kept = (taken[3].risk <= point.risk) | (step.proof.kind == _NONE)
+    is_kept = (taken.point.risk <= point.risk) | (step.proof.kind == _NONE)
     taken = rows.cond(is_kept, lambda: taken, lambda: apply(no_step(line), False))
-    proof, parameter_proof, memory, point, metric = taken
 
-    parameters = at(objective, memory.learning).loss.parameters(rows.xp) or None
-    term = Term(predictor, line.values(proof.steps), cover, parameters)
-    held_out_scores, validation = None, rows.xp.nan
-    if (held_out := problem.held_out) is not None:
-        held_out_scores = rows.cond(
-            proof.steps.any(),
-            lambda: add_term(rows, carry.held_out_scores, term, held_out.features),
-            lambda: carry.held_out_scores,
-        )
-        validation = at(held_out.objective, memory.learning).risk(rows, held_out_scores)
-    certificate = Certificate.of(line, proof, step.multiplier)
-    outcome = Outcome(term, certificate, point.risk, validation, parameter_proof, memory, name)
-    return Carry(point, memory._replace(metric=metric), held_out_scores), outcome
+    parameters = at(objective, taken.learning).loss.parameters(rows.xp) or None
+    term = Term(predictor, line.values(taken.proof.steps), cover, parameters)
+    after = carry._replace(point=taken.point, memory=Memory(taken.metric, taken.learning, pacing))
+    after, validation = _validate(rows, problem.held_out, carry, after, term)
+    certificate = Certificate.of(line, taken.proof, step.multiplier)
+    numbers = taken.point.risk, validation, taken.parameter_proof
+    return after, Outcome(term, certificate, *numbers, after.memory._replace(metric=metric), name)
+
+
+def _validate(
+    rows: Rows, held_out: HeldOut | None, before: Carry, after: Carry, term: Term
+) -> tuple[Carry, Array]:
+    """Bring the held-out rows up to date, and return their risk."""
+    if held_out is None:
+        return after, rows.xp.nan
+    xp, old, (_, learning, pacing) = rows.xp, before.held_out_scores, after.memory
+    new = rows.cond(
+        term.steps.any(), lambda: add_term(rows, old, term, held_out.features), lambda: old
+    )
+    objective, after = at(held_out.objective, learning), after._replace(held_out_scores=new)
+    if pacing is None:
+        return after, objective.risk(rows, new)
+    confirmed = gain_by_output(xp, before.held_out_residual, old, new)
+    promised = gain_by_output(xp, before.point.residual, before.point.scores, after.point.scores)
+    memory = after.memory._replace(pacing=pacing.updated(xp, confirmed, promised))
+    point = objective.point(rows, new)
+    return after._replace(memory=memory, held_out_residual=point.residual), point.risk
 
 
 def _propose(
-    rule: StepRule, rows: Rows, objective: Objective, point: Point, given: Direction, rate: Array
+    rule: StepRule,
+    rows: Rows,
+    objective: Objective,
+    point: Point,
+    rate: Array,
+    pace: Array | None,
+    given: Direction,
 ) -> _Proposal:
     xp = rows.xp
     if not isinstance(given, Partition):
@@ -123,7 +164,7 @@ def _propose(
         return _Proposal(given.predictor, None, line, rule(line, rate))
 
     leaves = Leaves.tally(rows, objective, point, xp.asarray(given.leaf), given.n_leaves, given.l2)
-    line = leaves.line(leaves.newton(given.outputs))
+    line = leaves.line(leaves.newton(given.outputs, pace))
     step = rule(line, rate)
     if given.project is not None:  # Each leaf's own step may have broken the learner's constraint.
         values, weights = line.values(step.proof.steps), leaves.stiffness + leaves.penalty

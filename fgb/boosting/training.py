@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from fgb.arrays import Floats
 from fgb.boosting.booster import Booster, State
 from fgb.boosting.diagnosis import warn_of_trouble
 from fgb.boosting.drivers import CHUNK
@@ -21,6 +22,7 @@ from fgb.data.splitting import choose_held_out
 Callback = Callable[[State, Report], Any]
 """Called after each round. Returning True ends the fit."""
 
+_FEWEST_ROWS_TO_HOLD_OUT = 50
 _ROUNDS_WITHOUT_VALIDATION = 100
 _SECONDS_BEFORE_PROGRESS = 3.0
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
@@ -45,20 +47,31 @@ class Training:
         """
         if n_rounds is not None or held_out is not None:
             self._boost(data, held_out, n_rounds)
-        elif (is_held := choose_held_out(data, self.booster.seed)) is None:
+            return
+        # A scale that nothing holds back collapses on a few rows, so even those are split.
+        fewest = _FEWEST_ROWS_TO_HOLD_OUT if self.booster.loss.outputs is None else 10
+        if (
+            len(data.labels) < fewest
+            or (is_held := choose_held_out(data, self.booster.seed)) is None
+        ):
             self._boost(data, None, _ROUNDS_WITHOUT_VALIDATION)
         else:
             self.booster.check(data)
             parts = (data.take(np.flatnonzero(rows)) for rows in (~is_held, is_held))
-            trial = self._boost(next(parts), next(parts), None, is_trial=True)
-            final = self._boost(data, None, len(trial.reports))
+            trial, paces = self._boost(next(parts), next(parts), None, is_trial=True)
+            final, _ = self._boost(data, None, len(trial.reports), paces)
             curve = chain((report.validation for report in trial.reports), repeat(math.nan))
             reports = (report._replace(validation=next(curve)) for report in final.reports)
             self.keep(final._replace(reports=tuple(reports)))
 
     def _boost(
-        self, data: Dataset, held_out: Dataset | None, n_rounds: int | None, is_trial: bool = False
-    ) -> Fit:
+        self,
+        data: Dataset,
+        held_out: Dataset | None,
+        n_rounds: int | None,
+        paces: Floats | None = None,
+        is_trial: bool = False,
+    ) -> tuple[Fit, Floats | None]:
         rate = self.booster.rate_at(0) or 0.1
         stopping = _EarlyStopping(patience=n_rounds or max(math.ceil(3 / rate), 10))
         limit = n_rounds or min(math.ceil(200 / rate), 20_000)
@@ -71,7 +84,9 @@ class Training:
             delay=0 if self.verbose else _SECONDS_BEFORE_PROGRESS,
             leave=bool(self.verbose),
         ) as progress:
-            state = self.booster.start(data, held_out, earlier, quiet=is_trial)
+            state = self.booster.start(
+                data, held_out, earlier, quiet=is_trial, may_pace=not n_rounds
+            )
             n_cells = data.table.values.size + 10 * (
                 state.carry.point.scores.size - len(data.labels)
             )
@@ -84,7 +99,7 @@ class Training:
                 while (room := min(limit - len(state.reports), stopping.rounds_left)) > 0:
                     # Rounds run in batches that end before anyone could want the fit to stop.
                     room = min(room, 1 if callbacks else batch)
-                    state = self.booster.advance(state, room)
+                    state = self.booster.advance(state, room, paces)
                     report = state.reports[-1]
                     progress.set_postfix_str(f"risk {report.risk:.5g}, {report.proof}", False)
                     progress.update(room)
@@ -108,7 +123,7 @@ class Training:
                     self.checkpoint(state.as_fit())
         if not is_trial:
             warn_of_trouble(self.booster, state)
-        return fit
+        return fit, state.paces
 
 
 @dataclass

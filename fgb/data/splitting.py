@@ -5,16 +5,13 @@ import numpy as np
 from fgb.arrays import Array
 from fgb.data.dataset import Dataset
 
-_FEWEST_ROWS = 50
 _MOST_HELD_OUT = 100_000  # roughly
 
 
 def choose_held_out(data: Dataset, seed: int) -> Array | None:
-    """A fifth of the rows, or of the groups, as a mask; `None` if they are too few."""
+    """A fifth of the rows, or of the groups, as a mask; `None` if the groups are too few."""
     n_rows, random = len(data.labels), np.random.default_rng(seed)
     stride = max(5, n_rows // _MOST_HELD_OUT)
-    if n_rows < _FEWEST_ROWS:
-        return None
     if data.layout.has_groups:
         groups = np.unique(data.labels[:, -1])
         held = random.permutation(groups)[::stride]

@@ -98,6 +98,20 @@ class Objective(NamedTuple):
         return weighted(self.weights, losses.reshape(shape[:2]))
 
 
+class Restraint(NamedTuple):
+    """A floor on a leaf's curvature, for each output, from the rows at the start.
+
+    Where a scale is too large its Hessian fades but its gradient does not, so Newton's step is far
+    too long. The squared gradient stands in there, as it does in Fisher's information.
+    """
+
+    curvature: Array  # of the mean row
+    per_square: Array  # that, over the mean squared gradient
+
+    def floor(self, xp: Any, mean_residual: Array) -> Array:
+        return xp.minimum(self.curvature[None], self.per_square[None] * mean_residual**2)
+
+
 class Point(NamedTuple):
     """The risk at some scores, and what a learner is to fit there, shaped as the scores are."""
 
@@ -110,6 +124,7 @@ class Point(NamedTuple):
     true_residual: Array | None = None  # if `residual` is smoothed
     hessian: Array | None = None  # (rows, pairs) the weighted upper triangle, for a few outputs
     damping: Array | None = None  # the part of each weight that is not curvature, if any part is
+    restraint: Restraint | None = None
 
     @property
     def is_first_order(self) -> bool:

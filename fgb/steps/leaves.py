@@ -1,6 +1,7 @@
 """What the rows of each leaf add up to, and the Newton step that follows."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -51,24 +52,36 @@ class Leaves:
         shares = cover / len(leaf), residual, stiffness, slope, scores
         return cls(rows, objective, point, leaf, l2, *shares)
 
-    @property
+    @cached_property
     def penalty(self) -> Array:
-        """The ridge: `l2` mean rows' weight, for each output."""
-        return self.stiffness.sum(axis=0) * (self.l2 / len(self.leaf))
+        """What is added to the stiffness: a ridge worth `l2` mean rows, and any restraint."""
+        xp, restraint = self.rows.xp, self.point.restraint
+        mean = self.stiffness.sum(axis=0, keepdims=self.stiffness.ndim > 1)
+        if restraint is None:
+            return mean * (self.l2 / len(self.leaf))
+        cover = xp.maximum(self.cover, 1e-300)[:, None]
+        least = xp.maximum(self.stiffness, cover * restraint.floor(xp, self.residual / cover))
+        # Rows that are predicted precisely set the mean, which would freeze all the others.
+        return least - self.stiffness + xp.minimum(mean, least / cover) * (self.l2 / len(self.leaf))
 
-    def newton(self, outputs: Array | None = None) -> Array:
-        """Each leaf's penalised Newton step, for the outputs that may move."""
+    def newton(self, outputs: Array | None = None, pace: Array | None = None) -> Array:
+        """Each leaf's penalised Newton step, for the `outputs` that may move, at their `pace`."""
         xp, diagonal = self.rows.xp, self.stiffness + self.penalty
         if outputs is not None or self.point.hessian is None:
             values = xp.where(self.stiffness > 0, self.residual / diagonal, 0.0)
-            return values if outputs is None else xp.where(outputs, values, 0.0)
+            values = values if pace is None else values * pace[None]
+            return values if outputs is None else xp.where(outputs[None], values, 0.0)
 
         # A row's Hessian is often indefinite, so the sum is taken first and repaired afterwards.
-        scale = xp.where(self.stiffness > 0, diagonal**-0.5, 0.0)
-        sums = self.rows.sum_by_leaf(self.leaf, len(diagonal), self.point.hessian) / len(self.leaf)
-        hessian = _symmetric(sums, diagonal.shape[1]) + xp.diag(self.penalty)[None]
-        scaled = xp.nan_to_num(hessian * scale[:, :, None] * scale[:, None, :])
-        curvatures, axes = xp.linalg.eigh(scaled)
+        (n_leaves, size), scale = diagonal.shape, xp.where(self.stiffness > 0, diagonal**-0.5, 0.0)
+        sums = self.rows.sum_by_leaf(self.leaf, n_leaves, self.point.hessian) / len(self.leaf)
+        hessian = _symmetric(sums, size) + self.penalty[:, :, None] * xp.eye(size)[None]
+        scaled = hessian * scale[:, :, None] * scale[:, None, :]
+        if pace is not None:  # A slow output is a stiff one, and hardly tugs at the others.
+            root = xp.sqrt(pace)[None]
+            scale, tie = scale * root, xp.where(xp.eye(size, dtype=bool), 1.0, root * root.T)
+            scaled = scaled * tie[None]
+        curvatures, axes = xp.linalg.eigh(xp.where(xp.isfinite(scaled), scaled, 0.0))
         along = xp.einsum("lka,lk->la", axes, scale * self.residual)
         along = along / xp.maximum(xp.abs(curvatures), _LEAST_CURVATURE)
         return scale * xp.einsum("lka,la->lk", axes, along)
@@ -86,7 +99,10 @@ class Leaves:
         if values.ndim == 2:
             heading, squares = values, values * values
             slope, stiffness = (slope * values).sum(axis=1), (stiffness * squares).sum(axis=1)
-            penalty, damping = squares @ penalty, (squares * xp.reshape(damping, (1, -1))).sum(1)
+            penalty, damping = (
+                (squares * penalty).sum(1),
+                (squares * xp.reshape(damping, (1, -1))).sum(1),
+            )
             sq_norm = self.cover * squares.sum(axis=1)
             proposal = xp.where(sq_norm != 0, 1.0, 0.0)
         # Ridge and damping are sized for the average row, and would freeze a leaf that has rows

@@ -7,7 +7,7 @@ from fgb.learners.trees.rules import random_bits
 def sketch(
     residual: Array, weight: Array, seed: Array, leaves: str, keeps_signs: bool = False
 ) -> tuple[Array, Array, Array | None]:
-    """The residuals and weights along one direction among the outputs, and the outputs to move.
+    """The residuals and weights along a random direction among the outputs, and those to move.
 
     With `keeps_signs` no output is negated, so that a monotone constraint means the same for all.
     """
@@ -16,7 +16,8 @@ def sketch(
     if leaves == "scalar":
         turn = seed % len(outputs)
         return residual[:, turn] + 0.0, weight[:, turn] + 0.0, outputs == turn
-    signs = 1.0 if keeps_signs else 1.0 - 2.0 * (random_bits(outputs, seed) & 1)
-    direction = signs / xp.sqrt(xp.einsum("ik->k", weight))
+    uniform = (random_bits(outputs, seed) + 0.5) * 2.0**-32
+    direction = uniform**2 if keeps_signs else 2 * uniform - 1
+    direction = direction / xp.sqrt(xp.einsum("ik->k", weight))
     # NumPy's einsum starts no threads, and a matrix product would.
     return xp.einsum("ik,k", residual, direction), xp.einsum("ik,k", weight, direction**2), None
