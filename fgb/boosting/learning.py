@@ -1,7 +1,6 @@
-"""One proved step on the loss's learnt parameters, with the scores held still."""
+"""Proved steps on the loss's learnt parameters, with the scores held still."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -11,7 +10,7 @@ import optax
 
 from fgb.arrays import Array
 from fgb.bounds import Interval
-from fgb.losses.objective import Objective, enclose_hessian, weighted
+from fgb.losses.objective import Objective, Point, enclose_hessian, weighted
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows
 from fgb.steps.proof import Kind, Proof
@@ -19,7 +18,8 @@ from fgb.steps.proof import Kind, Proof
 # With no momentum a proposal never points uphill, and with no epsilon it has no scale.
 _OPTIMISER = optax.scale_by_rms(decay=0.8, eps=1e-290)
 _precondition = jax.jit(_OPTIMISER.update)
-_REST = 4.0
+_MOST_STEPS = 8  # in a round
+_REST = 3.0  # rounds
 
 
 class Learning(NamedTuple):
@@ -43,52 +43,49 @@ def at(objective: Objective, learning: Learning | None) -> Objective:
     return objective._replace(loss=replace(objective.loss, learnt=learning.values))
 
 
+class _Progress(NamedTuple):
+    learning: Learning
+    kind: Array  # the weakest proof so far
+    is_lagging: Array  # the last step gained much, or would have gone further
+    n_steps: Array
+
+
 def learn(
-    rows: Rows,
-    objective: Objective,
-    scores: Array,
-    learning: Learning,
-    rounding: Array,
-    by_scores: Proof,
+    rows: Rows, objective: Objective, scores: Array, learning: Learning, point: Point, proof: Proof
 ) -> tuple[Learning, Array]:
-    """The parameters after a round, and the `Kind` of their step's proof."""
-    resting = learning._replace(rest=learning.rest - 1), rows.xp.asarray(Kind.NONE.value)
-    step = partial(_step, rows, objective, scores, learning, rounding, by_scores.change.sum())
-    return rows.cond(learning.rest > 0, lambda: resting, step)
+    """The parameters after the round that `proof` is of, and the `Kind` of their own proof.
 
+    A step costs as much as a round. So they take several while they lag behind the scores, and rest
+    once they have caught up.
+    """
+    xp, worthwhile = rows.xp, 0.02 * proof.change.sum()
 
-def _step(
-    rows: Rows,
-    objective: Objective,
-    scores: Array,
-    learning: Learning,
-    rounding: Array,
-    rival: Array,
-) -> tuple[Learning, Array]:
-    """Take the share of optax's proposal that minimises the theorem's bound."""
-    xp, objective = rows.xp, at(objective, learning)
-    gradient = _find_gradient(rows, objective, scores)
-    direction, state = jax.tree.map(xp.asarray, _precondition(gradient, learning.state))
-    move = -learning.stride * direction
-    share, change, kind = _bound_change(rows, objective, scores, gradient, move)
-    is_taken = change < -2 * rounding
-    # The bound loosens with the stride, so the stride follows the steps that it allows.
-    growth = xp.where(is_taken, xp.clip(2 * share, 0.25, 2.0), xp.where(share < 1, 0.25, 1.0))
-    values = xp.where(is_taken, learning.values + share * move, learning.values)
-    # A step costs several rounds' time, so one that gains far less than the scores did is rare.
-    rest = xp.where((change > 0.1 * rival) & (share < 1), _REST, 0.0)
-    learnt = Learning(values, xp.clip(learning.stride * growth, 1e-8, 1e100), state, rest)
-    return learnt, xp.where(is_taken, kind, Kind.NONE.value)
+    def step(so_far: _Progress) -> _Progress:
+        values, stride, state, _ = so_far.learning
+        here = at(objective, so_far.learning)
+        gradient = _find_gradient(rows, here, scores)
+        direction, state = jax.tree.map(xp.asarray, _precondition(gradient, state))
+        share, change, kind = _bound_change(rows, here, scores, gradient, -stride * direction)
+        is_taken = change < -2 * point.rounding
+        values = xp.where(is_taken, values - share * stride * direction, values)
+        kind = xp.where(is_taken & (so_far.kind != Kind.EVALUATION.value), kind, so_far.kind)
+        # The bound loosens with the stride, so the stride follows the steps that it allows.
+        stride = xp.clip(stride * xp.clip(3 * share, 0.25, 2.0), 1e-8, 1e100)
+        is_lagging = (change < worthwhile) | (is_taken & (share == 1))
+        learnt = Learning(values, stride, state, xp.where(is_lagging, 0.0, _REST))
+        return _Progress(learnt, kind, is_lagging, so_far.n_steps + 1)
+
+    rested, none = learning._replace(rest=learning.rest - 1), xp.asarray(Kind.NONE.value, int)
+    first = _Progress(rested, none, learning.rest <= 0, xp.zeros((), int))
+    return rows.while_loop(lambda p: p.is_lagging & (p.n_steps < _MOST_STEPS), step, first)[:2]
 
 
 def descends(
     rows: Rows, objective: Objective, scores: Array, values: Array, rounding: Array
 ) -> bool:
-    """Whether moving the parameters to `values` is shown not to raise the risk."""
-    move, gradient = values - objective.loss.learnt, _find_gradient(rows, objective, scores)
-    share, change, _ = _bound_change(rows, objective, scores, gradient, move)
-    # The bound is a parabola, which stays below zero up to twice its minimiser.
-    return bool(change <= rounding and (share > 0.5 or abs(gradient @ move) <= rounding))
+    """Whether moving the parameters to `values` does not raise the risk, by evaluating it."""
+    shared = objective.loss, values - objective.loss.learnt
+    return bool(objective.map(rows, _change, shared, scores).summed[0] / len(scores) <= rounding)
 
 
 def _find_gradient(rows: Rows, objective: Objective, scores: Array) -> Array:

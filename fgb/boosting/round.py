@@ -108,7 +108,7 @@ def boost_round(
     def apply(proof: Proof, may_learn: bool) -> _Moved:
         scores, learnt, kind = rows.add(point.scores, line.moves(proof.steps)), learning, _NONE
         if learning is not None and may_learn:
-            learnt, kind = learn(rows, objective, scores, learning, point.rounding, proof)
+            learnt, kind = learn(rows, objective, scores, learning, point, proof)
         spent = point[:2] if pacing is None else ()
         moved, steered = linearise(rows, at(objective, learnt), metric, scores, spent)
         # The same scores must report the same risk, even if it was summed in another order.

@@ -1,12 +1,15 @@
 """Prove that a step lowers the risk, with the cheapest bound that suffices."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
 from fgb.arrays import Array
 from fgb.steps.line import Line, Survey
 from fgb.steps.search import SUFFICIENT, search
+
+_N_PIECES = 16
 
 
 class Kind(IntEnum):
@@ -95,6 +98,7 @@ def _leaf_by_leaf(line: Line, proof: Proof) -> Proof:
 
     proof = with_row_bounds(line, proof, ~(proof.change <= target))
     proof = unless_proved(proof, with_enclosure)
+    proof = unless_proved(proof, _in_pieces)
     proof = unless_proved(proof, _with_backtracking)
     return unless_proved(proof, lambda *_: no_step(line))
 
@@ -127,6 +131,27 @@ def with_enclosure(line: Line, proof: Proof, wanted: Array) -> Proof:
     xp = line.rows.xp
     change = xp.fmin(proof.change, xp.where(wanted, line.enclose(proof.steps, wanted), xp.inf))
     return proof._replace(change=change, kind=_code(line, Kind.ENCLOSURE))
+
+
+def _in_pieces(line: Line, proof: Proof, wanted: Array) -> Proof:
+    """Bound the Hessian on short pieces of the step: terms that cancel loosen it on long ones."""
+    rows, xp, piece = line.rows, line.rows.xp, proof.steps / _N_PIECES
+    wanted = wanted & (proof.curvature < xp.inf)
+
+    def add_piece(so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+        k, bounds = so_far
+        scores = rows.add(line.point.scores, line.moves(k * piece))
+        further = replace(line, point=line.point._replace(scores=scores))
+        # They overlap, so that rounding leaves no gap.
+        return k + 1, xp.maximum(bounds, xp.array(further.row_lipschitz(1.01 * piece, wanted)))
+
+    first = xp.zeros(()), xp.zeros((2, len(piece)))
+    _, bounds = rows.while_loop(lambda s: wanted.any() & (s[0] < _N_PIECES), add_piece, first)
+    known = xp.array([proof.curvature, proof.lipschitz])
+    finer = by_theorem(line, proof.steps, *xp.where(wanted[None], xp.fmin(bounds, known), known))
+    is_enough = finer.change.sum() < -line.point.rounding
+    mixed = finer._replace(change=xp.fmin(finer.change, proof.change), kind=proof.kind)
+    return rows.cond(is_enough, lambda: finer, lambda: mixed)
 
 
 def unproved(line: Line, steps: Array) -> Proof:

@@ -11,6 +11,7 @@ import pytest
 import fgb
 from fgb.arrays import float64
 from fgb.boosting.drivers import CHUNK, scan_chunk
+from fgb.boosting.round import Setting
 from fgb.cuda import launching
 from fgb.learners import Trees
 from fgb.learners.trees.xla import accelerated
@@ -91,7 +92,7 @@ def test_the_round_lowers_for_cuda(monkeypatch, launches, has_kernels):
     booster = fgb.Booster(logistic, learner=Trees(max_depth=2, engine="xla"), device="cpu")
     state = booster.init(X, y, X_val=X[:50], y_val=y[:50])
     with float64():
-        settings = np.ones(CHUNK), np.arange(CHUNK), 1
+        settings = Setting(np.ones(CHUNK), np.arange(CHUNK)), 1
         traced = scan_chunk.trace(state.placement.method, state.problem, state.carry, *settings)
         text = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.while" in text
