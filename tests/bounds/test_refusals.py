@@ -60,7 +60,7 @@ def test_a_negative_zero_does_not_flip_an_infinite_slope():
 
 
 def test_a_derivative_that_underflows_still_counts():
-    low, high = hessian_on(lambda z: jnp.exp(z) / (2 + jnp.exp(z)), 300.0, 300.0)
+    low, high = hessian_on(lambda z: 3 * jnp.exp(z) / (2 + jnp.exp(z)), 300.0, 300.0)
     assert low <= 0 <= high
 
 

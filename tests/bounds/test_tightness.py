@@ -109,3 +109,11 @@ def test_cost_is_linear_in_the_number_of_scores(bound):
     few, many = traced(3), traced(300)
     assert len(many) == len(few)
     assert max(x.aval.size for equation in many for x in equation.outvars) == 300
+
+
+def test_a_share_of_a_sum_stays_below_one():
+    def loss(y, z):
+        return -jnp.log1p(-(jnp.exp(z) / (jnp.exp(z) + y)))
+
+    low, high = hessian_range(loss, 1e-4, Interval(0.0, 0.1))
+    assert -1 < low < 1e-4 < high < 1

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from fgb.bounds.graph import Node
-from fgb.bounds.rewrites.patterns import beside, operand_of, while_positive
+from fgb.bounds.rewrites.patterns import beside, operand_of, partner, while_positive
 from fgb.bounds.tracing import expand
 
 
@@ -20,7 +20,7 @@ def _square(product: Node) -> Node | None:
     if a is b:
         return expand(lambda r: r**2, operand_of(a, "abs") or a)
     for inner, r in ((a, b), (b, a)):
-        if r.moves and (factor := _partner(inner, "mul", r)):
+        if r.moves and (factor := partner(inner, "mul", r)):
             return expand(lambda k, r: k * r**2, factor, operand_of(r, "abs") or r)
     return None
 
@@ -36,7 +36,7 @@ def _even_power(power: Node) -> Node | None:
 def _excess(difference: Node) -> Node | None:
     """`x - minimum(x, cap)`, the linear part of a Huber loss."""
     x, capped = difference.operands
-    cap = _partner(capped, "min", x)
+    cap = partner(capped, "min", x)
     return expand(lambda x, cap: jnp.maximum(x - cap, 0.0), x, cap) if cap else None
 
 
@@ -47,14 +47,6 @@ def _sigmoid(quotient: Node) -> Node | None:
     if not (denominator and odds and odds.op == "exp"):
         return None
     return while_positive(expand(lambda x: lax.logistic(-x), *odds.operands), denominator)
-
-
-def _partner(node: Node, op: str, x: Node) -> Node | None:
-    """The other operand of `node`, if it applies `op` to `x`."""
-    if node.op != op or x not in node.operands:
-        return None
-    a, b = node.operands
-    return b if a is x else a
 
 
 _IDIOMS: dict[str, Callable[[Node], Node | None]] = {

@@ -14,6 +14,7 @@ from fgb.bounds.rewrites.patterns import (
     log_cosh,
     logsumexp,
     operand_of,
+    partner,
     softplus,
     while_positive,
 )
@@ -29,7 +30,7 @@ _LOG_OF_PAIR: dict[str, Callable[[Array, Array], Array]] = {
 
 
 def work_in_logs(node: Node) -> Node | None:
-    """Respell `log(u)`, `a / u` or `u ** p` through the logarithm of u, where that is simple."""
+    """Respell `log(u)`, `a / u`, `u / (u + b)` or `u ** p` through log(u), where that is simple."""
     if node.op in ("log", "log1p"):
         (x,) = node.operands
         x = expand(lambda x: 1 + x, x) if node.op == "log1p" else x
@@ -40,9 +41,20 @@ def work_in_logs(node: Node) -> Node | None:
         if logarithm := _logarithm(denominator):
             quotient = expand(lambda a, x: a * jnp.exp(-x), numerator, logarithm)
             return while_positive(quotient, denominator)
+    if node.op == "div" and _is_exponential(node.operands[0]):
+        return _share(*node.operands)
     if node.op in _POWERS and _is_exponential(node.operands[0]) and (logarithm := _logarithm(node)):
         return while_positive(expand(jnp.exp, logarithm), node.operands[0])
     return None
+
+
+def _share(part: Node, whole: Node) -> Node | None:
+    """`u / (u + b)` with u used once, so that the enclosure of a chance stays below one."""
+    rest, logarithm = partner(whole, "add", part), _logarithm(part)
+    if not (rest and logarithm):
+        return None
+    share = expand(lambda b, x: 1 / (1 + b * jnp.exp(-x)), rest, logarithm)
+    return while_positive(share, expand(jnp.abs, whole))
 
 
 def _is_exponential(x: Node) -> bool:

@@ -23,6 +23,14 @@ def beside(node: Node, op: str, number: float) -> Node | None:
     return a if b.number == number and op in ("add", "mul") else None
 
 
+def partner(node: Node, op: str, x: Node) -> Node | None:
+    """The other operand of `node`, if it applies `op` to `x`."""
+    if node.op != op or x not in node.operands:
+        return None
+    a, b = node.operands
+    return b if a is x else a
+
+
 def logsumexp(x: Node, axes: tuple[int, ...]) -> Node:
     shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     return Node(
