@@ -8,18 +8,25 @@ import jax.numpy as jnp
 from fgb.arrays import Array
 from fgb.losses.definition import Loss, loss
 
+MAX_PAIRED_ROWS = 2048
+
 
 def _relevances(y: Array) -> dict[str, Array]:
-    return {"a relevance of at least 0": y >= 0}
+    return {"a relevance from 0 to 1000": (y >= 0) & (y <= 1000)}
 
 
 @loss(group="qid", domain=_relevances)
 def listnet(y: Array, z: Array, mask: Array) -> Array:
-    return _average(-jax.nn.log_softmax(z, where=mask), jnp.where(mask, y, 0.0))
+    return _average(-jax.nn.log_softmax(z, where=mask), jnp.where(mask, 2.0**y - 1, 0.0))
 
 
 @loss(group="qid")
 def ranknet(y: Array, z: Array, mask: Array) -> Array:
+    if len(z) > MAX_PAIRED_ROWS:
+        raise ValueError(
+            f"A pairwise loss takes groups of up to {MAX_PAIRED_ROWS} rows, because it compares "
+            "every pair. For larger ones, use `fgb.losses.ListNet()`."
+        )
     lead = jnp.where(mask[:, None] & mask[None, :], jnp.maximum(y[:, None] - y[None, :], 0.0), 0.0)
     return _average(jax.nn.softplus(z[None, :] - z[:, None]), lead)
 
@@ -31,7 +38,7 @@ def _average(terms: Array, weights: Array) -> Array:
 
 
 def ListNet(target: Hashable | None = None, group: Hashable = "qid") -> Loss:
-    """The cross-entropy of a softmax over each query, against its rows' shares of the relevance."""
+    """The cross-entropy of a softmax over each query, against its rows' shares of NDCG's gain."""
     return loss(listnet, target=target, group=group)
 
 
