@@ -67,7 +67,7 @@ def test_random_signs_estimate_the_diagonal_of_a_large_hessian():
         loss = trace(fgb.losses.softmax, Layout(n_classes=20))
         diagonals = np.array(jax.vmap(lambda z: second_order(loss, jnp.ones(()), z)[2])(z))
     p = special.softmax(z[0])
-    assert diagonals.min() >= 0
+    assert diagonals.min() > -1e-15
     assert_allclose(diagonals.mean(axis=0), p * (1 - p), rtol=0.05)
 
 

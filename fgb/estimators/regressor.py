@@ -38,7 +38,8 @@ class FGBRegressor(RegressorMixin, BaseFGB, FittedRegressor):  # type: ignore[mi
         datasets = read_datasets(
             booster.loss.roles, X, y, sample_weight, X_val, y_val, sample_weight_val
         )
-        warn_of_column_vector(y)
+        if not datasets[0].layout.shape:
+            warn_of_column_vector(y)
         return self._train(booster, *datasets)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
