@@ -10,6 +10,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import optax
 import tasks
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.kernel_approximation import Nystroem
@@ -22,14 +23,17 @@ import fgb
 from fgb.learners import MLP, BestOf, Kernel, Linear, Splines, Trees, as_learner
 
 N_ROWS, N_FEATURES = 100_000, 28
+N_STEPS = N_ROWS // 128
 LOSSES = {"squared": "squared", "logistic": "log_loss"}
 
-# Ours, theirs, the rounds and the learning rate. Both of a pair span the same functions.
+# Ours, theirs, the rounds and the learning rate. Both of a pair are of one size.
 PAIRS = {
     "Linear": (Linear(), Ridge(), 50, 0.1),
     "Splines": (
         Splines(componentwise=False),
-        make_pipeline(SplineTransformer(n_knots=22, knots="quantile"), Ridge(alpha=300)),
+        make_pipeline(
+            SplineTransformer(n_knots=22, knots="quantile", sparse_output=True), Ridge(alpha=300)
+        ),
         20,
         0.2,
     ),
@@ -41,7 +45,7 @@ PAIRS = {
     ),
     # One pass over the rows in each round, which is the least that scikit-learn makes.
     "MLP": (
-        MLP(n_steps=N_ROWS // 128),
+        MLP(optimizer=optax.adam(optax.linear_schedule(0.01, 0, N_STEPS)), n_steps=N_STEPS),
         MLPRegressor(
             hidden_layer_sizes=(32, 32), batch_size=128, learning_rate_init=0.003, max_iter=1
         ),

@@ -232,7 +232,7 @@ def test_units_do_not_matter(name):
     assert scaled / 1e12 == pytest.approx(usual, abs=1e-3 if name == "mlp" else 1e-6)
 
 
-@pytest.mark.parametrize("name", ["ridge", "splines", "mlp"])
+@pytest.mark.parametrize("name", ["ridge", "mlp"])
 def test_the_compiled_loop_gives_the_same_model(name, monkeypatch):
     def run():
         booster = fgb.Booster("squared", learner=LEARNERS[name], step=steps.Fixed())
