@@ -2,12 +2,13 @@
 
     python -m benchmarks.serving [--only row|start|batch] [--models DIRECTORY]
 
-Every library fits depth 6 at rate 0.1 to the same rows and predicts raw scores. Fitting takes
-far longer than timing, so `--models` keeps the fitted models between runs.
+Every library fits depth 6 at rate 0.1 to the same rows. Fitting takes far longer than timing,
+so `--models` keeps the fitted models between runs.
 """
 
 import argparse
 import functools
+import gc
 import subprocess
 import sys
 import tempfile
@@ -81,16 +82,21 @@ def medians(calls, turns):
 
 def one_row(fitted):
     """Microseconds a call, for 1,000 different rows."""
+    X, y = (part[:N_TRAINING_ROWS] for part in data("numbers"))
+    cases = {
+        f"{n} trees": [fitted(library, "numbers", n).predict for library in LIBRARIES[:2]]
+        for n in (100, 1000)
+    }
+    light = lightgbm.LGBMClassifier(max_depth=6, num_leaves=64, verbose=-1)
+    cases["100 trees, probabilities"] = [
+        fgb.FGBClassifier(n_estimators=100, verbose=False).fit(X, y > 0).predict_proba,
+        light.fit(X, y > 0).booster_.predict,
+    ]
     rows, table = data("numbers")[0][-1000:, None].astype(float), {}
-    for n_trees in (100, 1000):
-        ours, light = (fitted(library, "numbers", n_trees) for library in LIBRARIES[:2])
-        methods = {
-            "fgb": ours.predict,
-            "LightGBM": light.predict,
-            "LightGBM, one thread": functools.partial(light.predict, num_threads=1),
-        }
-        calls = {name: lambda f=f: [f(row) for row in rows] for name, f in methods.items()}
-        table[f"{n_trees} trees"] = medians(calls, 5) * 1e6 / len(rows)
+    for case, methods in cases.items():
+        pairs = zip(LIBRARIES, methods, strict=False)
+        calls = {name: lambda f=f: [f(row) for row in rows] for name, f in pairs}
+        table[case] = medians(calls, 5) * 1e6 / len(rows)
     return pd.DataFrame(table)
 
 
@@ -111,7 +117,7 @@ def new_process(fitted, directory):
 
 
 def batches(fitted):
-    """Milliseconds for all the rows. LightGBM, at several times XGBoost's time, is left out."""
+    """Milliseconds for all the rows."""
     X = data("numbers")[0]
     cases = {
         "float32 array": ("numbers", X),
@@ -139,6 +145,7 @@ def main():
     parser.add_argument("--models", type=Path)
     options = parser.parse_args()
 
+    gc.freeze()  # `timed` collects garbage, which is slow among so many modules.
     with tempfile.TemporaryDirectory() as scratch:
         fitted = joblib.Memory(options.models or scratch, verbose=0).cache(fit)
         parts = {

@@ -198,6 +198,13 @@ def test_other_learners_predict_from_sparse_rows_but_do_not_fit_them():
         model.fit(sparse, y)
 
 
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame, scipy.sparse.csr_array])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_neighbouring_large_integers_are_told_apart(container, dtype):
+    X = container(np.array([[20180131], [20180132]] * 50, dtype))
+    assert fit(X, [0, 1] * 50).predict(X) == approx([0, 1] * 50, abs=1e-6)
+
+
 def test_masked_entries_are_missing():
     X, y = line()
     masked, filled = np.ma.masked_where(X < 0.3, X), np.where(X < 0.3, np.nan, X)

@@ -37,7 +37,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 def count_threads(n_jobs: int | None) -> int:
     """`None` and -1 are all cores; -2 is all but one, and so on."""
     if n_jobs is None:
-        n_jobs = -1
+        return _count_cores()
     if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
         raise ValueError(f"`n_jobs` must be a non-zero integer or None, not {n_jobs!r}.")
     return int(n_jobs if n_jobs > 0 else max(_count_cores() + 1 + n_jobs, 1))
@@ -45,6 +45,8 @@ def count_threads(n_jobs: int | None) -> int:
 
 def spans(length: int, size: int) -> list[slice]:
     """Cut `range(length)` into consecutive pieces of at most `size`."""
+    if 0 < length <= size:  # The time for predicting one row feels the general case.
+        return [slice(0, length)]
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
@@ -90,10 +92,12 @@ def take_task(phase: Array, thread: int, n_tasks: int) -> bool:
     Each thread starts looking at its own place, so it tends to meet the same data in each phase.
     """
     finished, threads, claims, held = phase[0], phase[0, 1], phase[1], phase[2]
+    first, n_seen = thread * n_tasks // threads, 0
     if held[thread]:
         atomic_add(finished, 0, 1)
-    for offset in range(n_tasks):
-        task = (thread * n_tasks // threads + offset) % n_tasks
+        n_seen = (held[thread] - 1 - first) % n_tasks + 1
+    for offset in range(n_seen, n_tasks):
+        task = (first + offset) % n_tasks
         if atomic_load(claims, task) == 0 and atomic_add(claims, task, 1) == 0:
             held[thread] = task + 1
             return True

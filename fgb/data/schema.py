@@ -46,7 +46,7 @@ class Schema:
                 fields[position] = _infer_field(column, name)
                 values[:, position] = _Reader.of(fields[position]).read(column, name)
         if isinstance(values, np.ndarray):
-            for position in np.flatnonzero(np.isnan(values[0])):
+            for position in np.flatnonzero(np.isnan(values[0])).tolist():
                 if np.isnan(values[:, position]).all():
                     fields[position] = Field(is_empty=True)
         n_categories = tuple(len(field.categories) for field in fields)

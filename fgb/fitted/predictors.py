@@ -156,5 +156,5 @@ class FittedClassifier(FittedModel):
     def _probabilities(self, linked: Floats) -> Floats:
         if not self.has_probabilities_:
             raise AttributeError("The loss of this model determines no probabilities.")
-        linked = np.clip(linked, 0.0, 1.0)
-        return np.column_stack([1 - linked, linked]) if linked.ndim == 1 else linked
+        linked = np.minimum(np.maximum(linked, 0.0), 1.0)  # `clip` costs as much as 100 trees.
+        return np.array([1.0 - linked, linked]).T.copy() if linked.ndim == 1 else linked

@@ -24,10 +24,8 @@ if TYPE_CHECKING:
 
 _MOST_FEATURES_ON_DEVICE = 2**15
 _FEWEST_ROWS_TO_SEND = 100_000  # to a GPU; the CPU predicts fewer before they would arrive
-_ROWS_AT_ONCE, _CELLS_AT_ONCE = (
-    8192,
-    2**22,
-)  # These bound the features of learners other than trees.
+# These bound the memory for the features of learners other than trees.
+_ROWS_AT_ONCE, _CELLS_AT_ONCE = 8192, 2**22
 
 Encoder = Callable[[Array], Any]
 """Turns a table's values (rows, columns) into the features that predictors take."""
@@ -141,7 +139,7 @@ class Model:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _starts(self, n_rows: int) -> Floats:
-        return np.full((n_rows, *np.shape(self.start)), self.start)
+        return np.array([self.start], float).repeat(n_rows, axis=0)
 
     def _add_to(self, scores: Floats, values: Array, threads: int) -> None:
         if self._forest is not None:

@@ -175,20 +175,31 @@ def _walk(routes: Routes, trees: range, codes: Array, rows: range, node: Array) 
     height = 0
     for k, tree in enumerate(trees):
         height = max(height, routes.nodes[2 * routes.first[tree] + tree, 2])
-        node[k * BLOCK : k * BLOCK + len(rows)] = 0
+        for row in range(len(rows)):
+            node[np.uint64(k * BLOCK + row)] = 0
     for _ in range(height):
+        if len(rows) == 1:  # The same steps, without a loop of one turn inside.
+            for k, tree in enumerate(trees):
+                _descend(routes, tree, codes, rows.start, node, k * BLOCK)
+            continue
         for k, tree in enumerate(trees):
-            first, last = routes.first[tree], routes.first[tree + 1]
-            for row in range(len(rows) if first < last else 0):
-                place = np.uint64(k * BLOCK + row)
-                split = np.uint64(min(first + node[place], last - 1))
-                code = codes[np.uint32(routes.splits.feature[split]), np.uint64(rows.start + row)]
-                side = np.uint64(is_moved(routes.splits.moved[split], code))
-                node[place] = routes.nodes[np.uint64(2 * first + tree + node[place]), side]
+            for row in range(len(rows)):
+                _descend(routes, tree, codes, rows.start + row, node, k * BLOCK + row)
     for k, tree in enumerate(trees):
         first, last = routes.first[tree], routes.first[tree + 1]
         for row in range(len(rows)):
             node[np.uint64(k * BLOCK + row)] += first + tree - (last - first)
+
+
+@inlined
+def _descend(routes: Routes, tree: int, codes: Array, row: int, node: Array, place: int) -> None:
+    first, last = routes.first[np.uint64(tree)], routes.first[np.uint64(tree + 1)]
+    if first < last:
+        here = np.int64(node[np.uint64(place)])
+        split = np.uint64(min(first + here, last - 1))
+        code = codes[np.uint32(routes.splits.feature[split]), np.uint64(row)]
+        side = np.uint64(is_moved(routes.splits.moved[split], code))
+        node[np.uint64(place)] = routes.nodes[np.uint64(2 * first + tree + here), side]
 
 
 @kernel

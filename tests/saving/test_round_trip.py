@@ -13,8 +13,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import fgb
 from fgb.fitted import FittedClassifier, FittedRegressor
-from fgb.learners import MLP, Kernel, Linear, Splines
-from fgb.learners.adapter import as_learner
+from fgb.learners import MLP, BestOf, Kernel, Linear, Splines, Trees
 from tests.samples import line
 from tests.saving.specimens import CATEGORIES, categorical
 
@@ -45,10 +44,14 @@ def test_a_regressor_comes_back_whole(regressor, tmp_path):
     assert (tmp_path / "again.fgb").read_bytes() == (tmp_path / "model.fgb").read_bytes()
 
 
-@pytest.mark.parametrize("labels", [["no", "yes"], [-1, 1], [False, True], [0.5, 2.0]])
+@pytest.mark.parametrize(
+    "labels", [["no", "yes"], [-1, 1], [False, True], [0.5, 2.0], ["a", "b", "c"]]
+)
 def test_a_classifier_gives_the_same_labels_back(labels, tmp_path):
     X, y = line()
-    model = fgb.FGBClassifier(n_estimators=3, n_jobs=1).fit(X, np.take(labels, y > 0.5))
+    model = fgb.FGBClassifier(n_estimators=3, n_jobs=1).fit(
+        X, np.take(labels, (y.clip(0, 0.99) * len(labels)).astype(int))
+    )
     loaded = reloaded(model, tmp_path)
     assert type(loaded) is FittedClassifier
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
@@ -56,7 +59,9 @@ def test_a_classifier_gives_the_same_labels_back(labels, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "learner", [Linear(), Splines(), Kernel(), MLP()], ids=lambda learner: type(learner).__name__
+    "learner",
+    [Linear(), Splines(), Kernel(), MLP(), BestOf([Trees(), Linear()])],
+    ids=lambda learner: type(learner).__name__,
 )
 def test_every_learner_comes_back(learner, tmp_path):
     x, y = line()
@@ -69,7 +74,7 @@ def test_every_learner_comes_back(learner, tmp_path):
 
 
 def test_a_foreign_learner_is_refused_by_name(tmp_path):
-    model = fgb.FGBRegressor(learner=as_learner(KNeighborsRegressor()), n_estimators=1).fit(*line())
+    model = fgb.FGBRegressor(learner=KNeighborsRegressor(), n_estimators=1).fit(*line())
     with pytest.raises(TypeError, match=r"`KNeighborsRegressor`.*pickle"):
         model.save(tmp_path / "model.fgb")
 
@@ -112,7 +117,7 @@ def test_column_names_are_kept_intact(names, tmp_path):
 
 def test_any_history_and_the_means_to_resume_are_kept(regressor, tmp_path):
     loaded = reloaded(regressor, tmp_path)
-    assert not hasattr(loaded, "resume_")
+    assert loaded.resume_ == regressor.resume_
     loaded.history_ = {"é/": np.full((30, 2), np.nan), "by": np.array(["a", "bé"] * 15, object)}
     loaded.resume_ = {
         "best": np.inf,
