@@ -1,9 +1,10 @@
 """Real jobs: fgb with no glue, beside the peers with whatever glue they need.
 
-    python -m benchmarks.jobs --data DIRECTORY [--job TEXT] [--library TEXT] [--seeds N]
+    python -m benchmarks.jobs --data DIRECTORY [--job PATTERN] [--library PATTERN]
 
 Test rows are the source's own, or else every fifth. A random fifth of the other rows picks each
-library's round count. All use one thread, rate 0.1 and their default trees.
+library's round count; results are means over a few such draws.
+All use one thread, rate 0.1 and their default trees.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax.scipy import stats
+from jax.scipy.special import gammaln
 from sklearn import metrics
 
 import fgb
@@ -56,6 +57,7 @@ class Job(NamedTuple):
     measure: Callable  # of the test labels and a library's predictions
     libraries: dict[str, Callable]
     corrupt: Callable = lambda y, rng: y  # all labels but the test rows'
+    n_splits: int = 3
 
 
 def read(directory, job, seed):
@@ -150,7 +152,9 @@ def claims(y, z):
 
 @fgb.loss(target="nclaims", link="log")
 def dispersed_claims(y, z, theta: float = fgb.learn(1.0, positive=True)):
-    return -stats.nbinom.logpmf(y["nclaims"], theta, theta / (theta + y["expo"] * jnp.exp(z)))
+    count, odds = y["nclaims"], y["expo"] * jnp.exp(z) / theta
+    ways = gammaln(count + theta) - gammaln(theta)
+    return (count + theta) * jnp.log1p(odds) - count * jnp.log(odds) - ways
 
 
 def fgb_negative_binomial(split):
@@ -201,7 +205,7 @@ def light_ranker(objective):
 
 
 def fgb_ranker(loss):
-    return lambda split: predict(split, loss(), estimator=fgb.FGBRanker)
+    return partial(predict, loss=loss, estimator=fgb.FGBRanker)
 
 
 JOBS = {
@@ -290,8 +294,8 @@ JOBS = {
         "lightgbm_rank",
         ndcg,
         {
-            "fgb listwise": fgb_ranker(lambda: losses.ListNet(target="relevance", group="qid")),
-            "fgb pairwise": fgb_ranker(lambda: losses.RankNet(target="relevance", group="qid")),
+            "fgb listwise": fgb_ranker("listnet"),
+            "fgb pairwise": fgb_ranker("ranknet"),
             "LightGBM lambdarank": light_ranker("lambdarank"),
             "LightGBM xendcg": light_ranker("rank_xendcg"),
             "XGBoost": partial(
@@ -299,6 +303,7 @@ JOBS = {
             ),
             "CatBoost": partial(peers.cat, label="relevance", loss="QuerySoftMax"),
         },
+        n_splits=10,
     ),
 }
 
@@ -308,11 +313,10 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--job", default="", help="run the jobs whose names match this pattern")
     parser.add_argument("--library", default="", help="likewise for the libraries")
-    parser.add_argument("--seeds", type=int, default=3, help="how many splits to average")
     arguments = parser.parse_args()
     for name in filter(re.compile(arguments.job).search, JOBS):
         job = JOBS[name]
-        splits = [read(arguments.data, job, seed) for seed in range(arguments.seeds)]
+        splits = [read(arguments.data, job, seed) for seed in range(job.n_splits)]
         for library in filter(re.compile(arguments.library).search, job.libraries):
             PROOFS.clear()
             results = []

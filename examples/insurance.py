@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.scipy import stats
+from jax.scipy.special import gammaln
 from sklearn.model_selection import cross_val_score
 
 import fgb
@@ -23,8 +24,9 @@ def poisson(y, z):
 
 @fgb.loss(target="claims", link="log", distribution="negative_binomial")
 def negative_binomial(y, z, theta: float = fgb.learn(1.0, positive=True)):
-    mean = y["exposure"] * jnp.exp(z)
-    return -stats.nbinom.logpmf(y["claims"], theta, theta / (theta + mean))
+    count, odds = y["claims"], y["exposure"] * jnp.exp(z) / theta
+    ways = gammaln(count + theta) - gammaln(theta) - gammaln(count + 1)
+    return (count + theta) * jnp.log1p(odds) - count * jnp.log(odds) - ways
 
 
 trees = fgb.learners.Trees(max_depth=2, monotone={"bonus_malus": 1})
