@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 
-from fgb.arrays import Array, float64
+from fgb.arrays import Array, Sparse, float64
 from fgb.boosting.round import Method
 from fgb.devices import DeviceName, find_gpu, is_on_accelerator, require_gpu, to_host
 from fgb.learners import Trees
@@ -26,7 +26,12 @@ class Placement(NamedTuple):
     def choose(cls, method: Method, name: DeviceName, values: Array) -> Self:
         """For the features `values`. "auto" leaves them where they are, unless they are many."""
         learner, device = method.learner, None
-        if name != "cpu" and is_on_accelerator(values):
+        if isinstance(values, Sparse):
+            if name == "gpu" or learner.traceable:
+                raise TypeError(
+                    "Only `Trees` on the CPU take a sparse matrix. Use them, or pass `X.toarray()`."
+                )
+        elif name != "cpu" and is_on_accelerator(values):
             device = values.device
         elif name == "gpu":
             device = require_gpu()

@@ -135,6 +135,7 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self.learner is None or isinstance(self.learner, Trees)
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -142,8 +143,9 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        if callable(self.loss) and not isinstance(self.loss, Loss):
-            state["loss"] = _ByValue(self.loss)
+        for name in "loss", "learning_rate":
+            if callable(state[name]) and not isinstance(state[name], Loss):
+                state[name] = _ByValue(state[name])
         return state
 
     @property
