@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, get_args
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from fgb.arrays import Array, Floats
@@ -35,7 +35,6 @@ from fgb.steps import Certified, StepRule
 
 Schedule = Callable[[int], Any]
 
-_broadcast = jax.jit(jnp.broadcast_to, static_argnums=1)
 _MOST_ROWS_STARTED_ON_HOST = 65_536  # These take no time there, and compile nothing new.
 
 
@@ -139,6 +138,7 @@ class Booster:
         self.threads = count_threads(n_jobs)
         self.seed = int(random_state or 0)
         self.rate_at(0)
+        self.trace = cache(partial(trace, self.loss))
 
     def init(
         self,
@@ -151,6 +151,7 @@ class Booster:
         sample_weight_val: Any = None,
     ) -> State:
         """Check the data and the loss, prepare the learner, and fit the constant model."""
+        self.trace.cache_clear()  # The loss may read a variable that has since changed.
         roles = self.loss.roles
         return self.start(
             *read_datasets(roles, X, y, sample_weight, X_val, y_val, sample_weight_val)
@@ -184,7 +185,7 @@ class Booster:
         rows = HostRows(self.threads)
         place = Placement.choose(self.method, self.device, data.table.values)
         with place.active():
-            loss = trace(self.loss, data.layout)
+            loss = self.trace(data.layout)
             objective = _objective(loss, data, place).with_hessian(rows)
             start = checked_start(objective, rows, data.origin)
             if not quiet and (operation := unsupported_operation(loss)):
@@ -228,7 +229,7 @@ class Booster:
         """Raise the errors that `start` would raise about the loss."""
         place = Placement.choose(self.method, self.device, data.table.values)
         with place.active():
-            objective = _objective(trace(self.loss, data.layout), data, place)
+            objective = _objective(self.trace(data.layout), data, place)
             checked_start(objective, HostRows(self.threads), data.origin)
 
     def advance(self, state: State, n_rounds: int, paces: Floats | None = None) -> State:
@@ -278,14 +279,9 @@ def _upload(columns: Any) -> Any:
 
 
 def _scores(model: Model, data: Dataset, objective: Objective) -> Array:
+    scores = objective.constant(model.start)
     if model.terms:
-        features, scores = (
-            model.encoder(to_host(data.table.values)),
-            objective.constant(model.start),
-        )
+        features, scores = model.encoder(to_host(data.table.values)), np.asarray(scores)
         for term in model.terms:  # One by one, which rounds as training did.
             scores = add_term(HostRows(), scores, term, features) if term.steps.any() else scores
-        return scores
-    if isinstance(objective.labels, np.ndarray):
-        return objective.constant(model.start)
-    return _broadcast(np.float64(model.start), objective.labels.shape)
+    return scores

@@ -1,12 +1,12 @@
 """Proved steps on the loss's learnt parameters, with the scores held still."""
 
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from fgb.arrays import Array
 from fgb.bounds import Interval
@@ -15,11 +15,17 @@ from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows
 from fgb.steps.proof import Kind, Proof
 
-# With no momentum a proposal never points uphill, and with no epsilon it has no scale.
-_OPTIMISER = optax.scale_by_rms(decay=0.8, eps=1e-290)
-_precondition = jax.jit(_OPTIMISER.update)
 _MOST_STEPS = 8  # in a round
 _REST = 3.0  # rounds
+
+
+@cache
+def _optimiser() -> Any:
+    """With no momentum a proposal never points uphill, and with no epsilon it has no scale."""
+    import optax  # Most fits do without it, and start sooner.
+
+    optimiser = optax.scale_by_rms(decay=0.8, eps=1e-290)
+    return optax.GradientTransformation(optimiser.init, jax.jit(optimiser.update))
 
 
 class Learning(NamedTuple):
@@ -32,7 +38,7 @@ class Learning(NamedTuple):
     def of(cls, loss: TracedLoss) -> Self | None:
         if loss.learnt is None:
             return None
-        state = jax.tree.map(np.asarray, _OPTIMISER.init(loss.learnt))
+        state = jax.tree.map(np.asarray, _optimiser().init(loss.learnt))
         return cls(loss.learnt, np.float64(0.1), state, np.float64(0))
 
 
@@ -64,7 +70,7 @@ def learn(
         values, stride, state, _ = so_far.learning
         here = at(objective, so_far.learning)
         gradient = _find_gradient(rows, here, scores)
-        direction, state = jax.tree.map(xp.asarray, _precondition(gradient, state))
+        direction, state = jax.tree.map(xp.asarray, _optimiser().update(gradient, state))
         share, change, kind = _bound_change(rows, here, scores, gradient, -stride * direction)
         is_taken = change < -2 * point.rounding
         values = xp.where(is_taken, values - share * stride * direction, values)

@@ -1,12 +1,31 @@
 """How fgb compiles with Numba, and the few machine instructions that Numba has no name for."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.extending import intrinsic
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Explains the wait, once, if a kernel is not in the cache."""
+
+    has_spoken = False
+
+    def on_start(self, compilation: Any) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__
+        if module.startswith("fgb.") and not self.has_spoken:
+            self.has_spoken = True
+            logging.getLogger("fgb").warning("fgb is compiling its kernels, which it then caches.")
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

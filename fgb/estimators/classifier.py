@@ -20,6 +20,7 @@ from fgb.estimators.base import BaseFGB, warn_of_column_vector
 from fgb.fitted import FittedClassifier
 from fgb.losses import Loss, LossLike, log_loss, softmax
 from fgb.losses.probability import read_scores
+from fgb.losses.tracing import trace
 from fgb.settings import require_number
 from fgb.steps import StepRule
 
@@ -28,7 +29,7 @@ def _has_probabilities(classifier: "FGBClassifier") -> bool:
     if classifier.__sklearn_is_fitted__():
         return classifier.has_probabilities_
     try:
-        return read_scores(classifier._loss(), Layout(n_classes=2)).link is not None
+        return read_scores(trace(classifier._loss(), Layout(n_classes=2))).link is not None
     except (TypeError, ValueError):
         return True  # Leave it to `fit` to say what is wrong with the loss.
 
@@ -108,7 +109,7 @@ class FGBClassifier(ClassifierMixin, BaseFGB, FittedClassifier):  # type: ignore
         roles = loss.roles._replace(n_classes=classes.n_classes)
         datasets = read_datasets(roles, X, labels, sample_weight, X_val, y_val, sample_weight_val)
         warn_of_column_vector(y)
-        link, threshold = read_scores(loss, datasets[0].layout)
+        link, threshold = read_scores(booster.trace(datasets[0].layout))
         return self._train(
             booster,
             *datasets,

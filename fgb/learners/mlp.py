@@ -8,7 +8,6 @@ from typing import Any
 import cloudpickle
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 
 from fgb.arrays import Array, Floats
@@ -40,7 +39,7 @@ class MLP(JaxLearner):
     """
 
     hidden: tuple[int, ...] = (32, 32)
-    optimizer: optax.GradientTransformation | None = None
+    optimizer: Any = None
     n_steps: int = 300
     batch_size: int = 128
 
@@ -55,6 +54,8 @@ class MLP(JaxLearner):
             require_integer("hidden", n_units, 1)
         require_integer("n_steps", self.n_steps, 1)
         require_integer("batch_size", self.batch_size, 1)
+        import optax  # Fits with other learners start sooner without it.
+
         if not isinstance(self.optimizer, optax.GradientTransformation | None):
             raise TypeError(
                 f"`optimizer` must be one like `optax.adam(0.01)`, not {self.optimizer!r}."
@@ -101,6 +102,8 @@ class _Trainer:
 
     def _train(self, residual: Array, weight: Array, key: Array) -> Network:
         """In float32. The loss is weighted least squares less a constant, so nothing is divided."""
+        import optax
+
         settings = self.settings
         optimizer = optax.with_extra_args_support(
             settings.optimizer or optax.adam(optax.linear_schedule(_PEAK_RATE, 0, settings.n_steps))

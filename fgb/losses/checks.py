@@ -8,7 +8,7 @@ import numpy as np
 
 from fgb.arrays import Array, Floats
 from fgb.bounds import UnsupportedPrimitive, change_bound
-from fgb.losses.objective import Objective, row_loss
+from fgb.losses.objective import Objective, value_and_slope
 from fgb.losses.start import find_start
 from fgb.losses.tracing import Program, TracedLoss
 from fgb.rows import Row, Rows
@@ -27,8 +27,25 @@ WRONG_GRADIENT = (
 
 def checked_start(objective: Objective, rows: Rows, origin: Array | None = None) -> Array:
     """The start value. `origin` gives the row numbers that the user knows, for messages."""
-    name, labels = objective.loss.name, objective.labels
     score, is_unbounded = find_start(objective, rows)
+    # This pass is the one that training needs, so a sound loss compiles nothing to be checked.
+    point = objective.newton_point(rows, objective.constant(score), np.zeros_like(score)[()])
+    if point.n_undefined or not np.isfinite(point.risk):
+        _require_defined(objective, rows, score, origin)
+    if is_unbounded:
+        raise ValueError(
+            f"The loss `{objective.loss.name}` is unbounded below: the risk of a constant score "
+            "falls without limit. Check its sign (fgb minimises, so negate a log-likelihood), the "
+            "order of its arguments, `(y, z)`, and that the labels are in its domain."
+        )
+    if not point.residual.any():
+        _require_gradient(objective, rows, score)
+    _require_mask(objective, rows, score)
+    return score
+
+
+def _require_defined(objective: Objective, rows: Rows, score: Array, origin: Array | None) -> None:
+    name, labels = objective.loss.name, objective.labels
 
     def describe_first(bad: Array) -> str:
         row = int(bad.argmax())
@@ -54,15 +71,6 @@ def checked_start(objective: Objective, rows: Rows, origin: Array | None = None)
                 f"The loss `{name}` is finite, but its gradient is NaN or infinite for "
                 f"{describe_first(bad_slope)}. {NAN_GRADIENT_ADVICE}"
             )
-    if is_unbounded:
-        raise ValueError(
-            f"The loss `{name}` is unbounded below: the risk of a constant score falls without "
-            "limit. Check its sign (fgb minimises, so negate a log-likelihood), the order of its "
-            "arguments, `(y, z)`, and that the labels are in its domain."
-        )
-    _require_gradient(objective, rows, score)
-    _require_mask(objective, rows, score)
-    return score
 
 
 def require_domain(loss: TracedLoss, labels: Array, origin: Array | None = None) -> None:
@@ -96,14 +104,14 @@ def require_both_classes_matter(loss: TracedLoss, rows: Rows) -> None:
 
 
 def slopes(loss: TracedLoss, rows: Rows, labels: Floats, scores: Floats) -> Floats:
-    return rows.map(_slope, loss, labels, scores).kept[0]
+    return rows.map(value_and_slope, loss, labels, scores).kept[1]
 
 
 def contradicts_values(loss: TracedLoss, rows: Rows, labels: Floats, scores: Floats) -> bool:
     """Whether a tiny move against the gradient raises the loss for many rows, and the reverse."""
     nudge = 1e-7 * (np.abs(scores).mean() or 1.0) * np.sign(slopes(loss, rows, labels, scores))
     down, here, up = (
-        rows.map(row_loss, loss, labels, scores + k * nudge).kept[0] for k in (-1, 0, 1)
+        rows.map(value_and_slope, loss, labels, scores + k * nudge).kept[0] for k in (-1, 0, 1)
     )
     wrong, right = ((down > here) & (here > up)).sum(), ((down < here) & (here < up)).sum()
     return bool(wrong > 0.25 * (wrong + right))
@@ -133,7 +141,6 @@ def _require_gradient(objective: Objective, rows: Rows, start: Array) -> None:
         grid = np.hstack(np.broadcast_arrays(start + offsets, near_labels))
         if slopes(objective.loss, rows, np.repeat(labels, grid.shape[1]), grid.ravel()).any():
             return
-    # The pass that training needs anyway, so that this compiles nothing.
     floor = np.zeros_like(start)[()]
     points = (objective.newton_point(rows, objective.constant(start + o), floor) for o in offsets)
     if not any(point.residual.any() for point in points):
@@ -170,7 +177,3 @@ def _is_undefined(shared: tuple[TracedLoss, Array], y: Array, _: Array) -> Row:
     own_rows = y.shape[:1] if loss.convention.is_grouped else ()
     z = jnp.full((*own_rows, *loss.convention.shape), score, float)
     return Row(kept=tuple(~jnp.isfinite(v).all() for v in jax.value_and_grad(loss, 1)(y, z)))
-
-
-def _slope(loss: TracedLoss, y: Array, z: Array) -> Row:
-    return Row(kept=(loss.slope(y, z),))

@@ -146,7 +146,8 @@ def loss(  # type: ignore[misc]
         "domain": domain,
         "distribution": distribution,
     }
-    define = partial(_define, **{k: v for k, v in declared.items() if v is not None})
+    declared = {name: value for name, value in declared.items() if value is not None}
+    define: Any = partial(_define, **declared)
     return define if function is None else define(function)
 
 

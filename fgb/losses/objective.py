@@ -15,6 +15,7 @@ from fgb.losses.groups import Groups
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows, Stage, as_column
 
+_broadcast = jax.jit(jnp.broadcast_to, static_argnums=1)
 _ROUNDING = 16 * np.finfo(np.float64).eps
 
 
@@ -40,8 +41,13 @@ class Objective(NamedTuple):
         """Find out whether the Hessian is the same everywhere, which spares each round a search."""
         if self.groups is not None or self.loss.learnt is not None:
             return self
+        # Two samples rule most losses out, and are compiled for training anyway.
+        sample, floor = self.sample(128), np.zeros(self.loss.convention.shape)[()]
+        here, there = (sample.newton_point(rows, sample.constant(z), floor).weight for z in (0, 1))
+        if not np.allclose(here, there, atol=0):
+            return self
         ends = (np.array([end]) for end in self.label_range)
-        (low,), (high,) = rows.map(_whole_hessian_range, self.loss, *ends).kept
+        (low,), (high,) = rows.map_leaves(_whole_hessian_range, self.loss, *ends)
         slack = 1e-9 * high if self.loss.convention.shape else 0.0
         return self._replace(hessian=high) if 0 < high - slack <= low < np.inf else self
 
@@ -69,8 +75,11 @@ class Objective(NamedTuple):
         return Point.collect(scores, mapped, damping=floor, hessian=(*mapped.kept, None)[2])
 
     def constant(self, score: Array) -> Floats:
-        """The same score for every row, on the host."""
-        return as_column(np.broadcast_to(score, (len(self.labels), *self.loss.convention.shape)))
+        """The same score for every row, where the labels are."""
+        shape = len(self.labels), *self.loss.convention.shape
+        if isinstance(self.labels, np.ndarray):
+            return as_column(np.broadcast_to(score, shape))
+        return _broadcast(np.asarray(score, float), shape)
 
     def sample(self, n_rows: int) -> Self:
         """About `n_rows` rows that stand for all. Single labels are taken evenly, in order."""
@@ -94,7 +103,7 @@ class Objective(NamedTuple):
         shape = np.broadcast_shapes(scores.shape, (1, len(self.labels), *own))
         labels = np.concatenate([self.labels] * shape[0])
         scores = np.broadcast_to(scores, shape).reshape(-1, *own)
-        (losses,) = rows.map(row_loss, self.loss, labels, np.ascontiguousarray(scores)).kept
+        losses, _ = rows.map(value_and_slope, self.loss, labels, np.ascontiguousarray(scores)).kept
         return weighted(self.weights, losses.reshape(shape[:2]))
 
 
@@ -194,8 +203,8 @@ def _newton_row(shared: tuple[TracedLoss, Array], y: Array, weight: Array, z: Ar
     return row._replace(kept=(*row.kept, weighted(weight, triangle)))
 
 
-def row_loss(loss: TracedLoss, y: Array, z: Array) -> Row:
-    return Row(kept=(loss(y, z),))
+def value_and_slope(loss: TracedLoss, y: Array, z: Array) -> Row:
+    return Row(kept=jax.value_and_grad(loss, 1)(y, z))
 
 
 def _total_loss(loss: TracedLoss, y: Array, weight: Array, z: Array) -> Row:

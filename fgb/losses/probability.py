@@ -8,8 +8,6 @@ import numpy as np
 from fgb.arrays import float64
 from fgb.data import Layout
 from fgb.losses.checks import require_both_classes_matter, slopes
-from fgb.losses.convention import settle
-from fgb.losses.definition import Loss
 from fgb.losses.objective import Objective
 from fgb.losses.tracing import TracedLoss, trace
 from fgb.model.links import Link, NamedLink, TabulatedLink
@@ -25,10 +23,11 @@ class Reading(NamedTuple):
     threshold: float  # a single score predicts the label 1 above this
 
 
-def read_scores(loss: Loss, layout: Layout) -> Reading:
+def read_scores(traced: TracedLoss) -> Reading:
     """Check a loss for these classes, and find what its scores mean."""
     with float64():
-        convention, rows = settle(loss, layout), HostRows()
+        loss, convention, rows = traced.program.loss, traced.convention, HostRows()
+        layout = convention.layout
         n_classes = layout.n_classes or layout.shape[0]
         is_ordinal = loss.link is not None and loss.link.name == "ordinal"
         if is_ordinal and np.shape(getattr(loss.learnt.get("cuts"), "value", 0)) != (
@@ -47,7 +46,8 @@ def read_scores(loss: Loss, layout: Layout) -> Reading:
         if is_ordinal or not (convention.is_elementwise or convention.is_plain):
             is_single = loss.link is not None and loss.link.is_elementwise and layout.n_classes <= 2
             return Reading(loss.link, loss.link.even_score if loss.link and is_single else 0.0)
-        traced = trace(replace(loss, target=None, outputs=None), Layout(n_classes=2))
+        if layout.shape:
+            traced = trace(replace(loss, target=None, outputs=None), Layout(n_classes=2))
         require_both_classes_matter(traced, rows)
         link = loss.link or _derive_link(traced, rows)
         return Reading(link, _even_score(traced, rows) if link is None else link.even_score)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fgb.arrays import Array
+from fgb.arrays import Array, float64
 from fgb.data import Layout
 from fgb.losses.convention import Convention, settle
 from fgb.losses.definition import Loss
@@ -69,6 +69,7 @@ class TracedLoss:
         return value, slope, bend(jnp.broadcast_to(jnp.asarray(probe, float), slope.shape))[0]
 
 
+@float64()
 def trace(loss: Loss, layout: Layout = Layout()) -> TracedLoss:  # noqa: B008
     """Trace the loss for such labels. Floats that it needs as Python numbers stay static."""
     convention = settle(loss, layout)

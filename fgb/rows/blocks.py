@@ -16,9 +16,10 @@ from fgb.arrays import Array, Floats
 from fgb.rows.protocol import Row, Stage
 
 # Rows in a block and in a chunk of it, if they are narrow. A stage compiles once for each size.
-_SIZES = (256, 16_384, 65_536)
-_CHUNKS = (4, 512, 1024)
+_SIZES = (16_384, 65_536)
+_CHUNKS = {256: 4, 16_384: 512, 65_536: 1024}
 _CHUNK_ENTRIES = 4096  # of wider rows
+LEAF_BLOCK = 256  # for stages on leaves, which are few and dear
 
 _XLA_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
@@ -35,7 +36,7 @@ def _width(shapes: Iterable[tuple[int, ...]]) -> int:
 def _sizes(width: int) -> tuple[int, ...]:
     if width <= 2:
         return _SIZES
-    return tuple(max(2 * size // width, 1) for size in _SIZES[1:])
+    return tuple(max(2 * size // width, 1) for size in _SIZES)
 
 
 def block_size(n_rows: int, shapes: Iterable[tuple[int, ...]] = ((),)) -> int:
@@ -84,7 +85,7 @@ def compile_stage(stage: Stage) -> Callable[..., tuple[list[Array], list[Array]]
     def on_block(shared: Any, n_rows: Array, *columns: Array) -> tuple[list[Array], list[Array]]:
         size = len(columns[0])
         width = _width(column.shape[1:] for column in jax.tree.leaves(columns))
-        chunk = _CHUNKS[_SIZES.index(size)] if width <= 2 else max(_CHUNK_ENTRIES // width, 1)
+        chunk = _CHUNKS[size] if width <= 2 else min(max(_CHUNK_ENTRIES // width, 1), size)
 
         def on_chunk(start: Array) -> Row:
             inputs = jax.tree.map(lambda c: lax.dynamic_slice_in_dim(c, start, chunk), columns)

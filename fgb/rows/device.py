@@ -38,6 +38,9 @@ class DeviceRows:
     def map(self, stage: Stage, shared: Any, *columns: Array, spent: tuple[Array, ...] = ()) -> Row:
         return map_stage(stage, shared, *columns)
 
+    def map_leaves(self, stage: Stage, shared: Any, *columns: Array) -> tuple[Array, ...]:
+        return map_stage(stage, shared, *columns).kept
+
     def spread(self, values: Array, leaf: Array) -> Array:
         return values[leaf]
 

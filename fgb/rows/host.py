@@ -11,7 +11,7 @@ import numpy as np
 
 from fgb.arrays import Array, float64, read_only
 from fgb.cpu.threads import each, spans
-from fgb.rows.blocks import block_size, compile_stage, new_column, padded
+from fgb.rows.blocks import LEAF_BLOCK, block_size, compile_stage, new_column, padded
 from fgb.rows.device import map_stage
 from fgb.rows.leaves import add_by_leaf, add_gathered, gather, list_rows, merge_tallies, tally_block
 from fgb.rows.protocol import Row, Stage, Tally, Value
@@ -104,6 +104,14 @@ class HostRows:
         return Row(
             tuple(out[k] for k in range(len(out))), tuple(map(sum, zip(*totals, strict=True)))
         )
+
+    def map_leaves(self, stage: Stage, shared: Any, *columns: Array) -> tuple[Array, ...]:
+        size = min(_block_size(columns), LEAF_BLOCK)
+        parts = [
+            _finish(_length(rows), _start(stage, shared, columns, rows, size)).kept
+            for rows in spans(len(columns[0]), size)
+        ]
+        return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
 
     def spread(self, values: Array, leaf: Array) -> Array:
         return _Spread(values, leaf)

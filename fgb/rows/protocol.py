@@ -43,6 +43,9 @@ class Rows(Protocol):
     def map(self, stage: Stage, shared: Any, *columns: Array, spent: tuple[Array, ...] = ()) -> Row:
         """Apply `stage` to each row. The `spent` columns may be overwritten by the first kept."""
 
+    def map_leaves(self, stage: Stage, shared: Any, *columns: Array) -> tuple[Array, ...]:
+        """The columns that `stage` keeps, from columns with one entry a leaf."""
+
     def spread(self, values: Array, leaf: Array) -> Array:
         """The column `values[leaf]`, for use in these methods only."""
 

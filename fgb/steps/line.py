@@ -13,7 +13,7 @@ from fgb.losses.objective import Objective, Point, all_scores, enclose_hessian, 
 from fgb.losses.tracing import TracedLoss
 from fgb.rows import Row, Rows, Stage, Tally
 
-_MOST_EXCESS = 4.0  # of a vector step's curvature over what the learner assumed, before a search
+_MOST_EXCESS = 4.0  # of a step's curvature over what the learner assumed, before a search
 
 
 class Survey(NamedTuple):
@@ -59,8 +59,17 @@ class Line:
         slope, stiffness, squares = (term.sum(axis=1) if term.ndim > 1 else term for term in terms)
         terms = slope, stiffness, weighted(objective.weights, squares)
         slope, stiffness, sq_norm = (t / n_rows for t in rows.tally(leaf, 1, terms, slope).sums)
-        leaves = slope, stiffness, xp.zeros(()), sq_norm, xp.ones(1), xp.ones(1, bool), None
+        # A least-squares fit has `<r, h> = <w h, h>`. Any other may be on any scale.
+        is_held_back = point.is_smoothed | ~(xp.abs(slope + stiffness) < 0.3 * stiffness)
+        leaves = slope, stiffness, xp.zeros(()), sq_norm, xp.ones(1), is_held_back, None
         return cls(rows, objective, point, leaf, direction, None, *leaves)
+
+    @property
+    def surveys_rows(self) -> bool:
+        """Whether a survey bounds each row: moves that vary, or are vectors, fit no box."""
+        is_parabola = self.objective.hessian is not None
+        has_shortcut = is_parabola and (self.basis is None or self.point.scores.ndim == 1)
+        return self.scores is None and not (has_shortcut or self.point.is_smoothed)
 
     def values(self, steps: Array) -> Array:
         """What the model stores: each leaf's value, or the multiplier of the basis."""
@@ -85,22 +94,20 @@ class Line:
         xp, (loss, _, _, labels, hessian, _) = self.rows.xp, self.objective
         if hessian is not None and loss.convention.is_scalar:
             size = xp.full(len(steps), hessian)
-            return Survey(size, size, xp.full(len(steps), self.basis is None))
-        # A basis varies within its leaf, and a loss is smoothed when its Hessian says nothing.
-        if self.basis is not None or self.point.is_smoothed:
+            return Survey(size, size, xp.ones(len(steps), bool))
+        if self.point.is_smoothed:  # Then the Hessian says nothing.
             size = xp.full(len(steps), xp.inf)
             return Survey(size, size, xp.zeros(len(steps), bool))
         if self.scores is not None:
             # One array reaches XLA sooner than three.
             shared = loss, xp.array([*labels, xp.full_like(labels.low, reach)])
-            size, looks_quadratic = self.rows.map(_survey, shared, *self.scores, steps).kept
+            size, looks_quadratic = self.rows.map_leaves(_survey, shared, *self.scores, steps)
             return Survey(size, size, looks_quadratic)
 
-        # Boxes of vector scores cost as much as the rows' own bounds do, and say far less.
-        if hessian is None:
+        if self.surveys_rows:
             curvature, size = self.row_lipschitz(steps, wanted)
         else:
-            curvature = size = self.rows.map(_everywhere, (loss, labels), self.heading).kept[0]
+            curvature = size = self.rows.map_leaves(_everywhere, (loss, labels), self.heading)[0]
         assumed = self.stiffness + self.penalty
         return Survey(curvature, size, curvature * self.sq_norm <= _MOST_EXCESS * assumed)
 

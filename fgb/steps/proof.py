@@ -96,7 +96,8 @@ def _leaf_by_leaf(line: Line, proof: Proof) -> Proof:
             descends, lambda: proof, lambda: improve(line, proof, ~(proof.change <= target))
         )
 
-    proof = with_row_bounds(line, proof, ~(proof.change <= target))
+    if not line.surveys_rows:
+        proof = with_row_bounds(line, proof, ~(proof.change <= target))
     proof = unless_proved(proof, with_enclosure)
     proof = unless_proved(proof, _in_pieces)
     proof = unless_proved(proof, _with_backtracking)
