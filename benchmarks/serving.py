@@ -25,7 +25,8 @@ import xgboost
 
 import fgb
 from benchmarks import tasks
-from benchmarks.speed import categorical, timed
+from benchmarks.contenders import categorical
+from benchmarks.speed import timed
 
 N_TRAINING_ROWS, N_ROWS, N_OUTPUTS = 20_000, 200_000, 10
 LIBRARIES = ("fgb", "LightGBM", "XGBoost", "CatBoost")

@@ -1,184 +1,201 @@
-"""Fit time, prediction time and memory beside other libraries, in one run.
+"""One table of fgb's speed and memory over the fastest other library's, in one run.
 
-    python -m benchmarks.speed [--data DIRECTORY]
+    python -m benchmarks.speed [--only NAME ...]
 
-The peers use their built-in losses. fgb gets a bare JAX function and proves every step. All use
-every core, depth 6, 100 rounds and rate 0.1, and `fit` is timed whole, binning included.
+The peers use their built-in losses; fgb gets a bare JAX function and proves every step. All use
+every core, 100 rounds and rate 0.1, and `fit` is timed whole, binning included. If fgb's held-out
+loss is above the fastest peer's, fgb gets as many more rounds as it needs.
 """
 
 import argparse
 import ctypes
 import gc
 import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-import catboost
-import jax.numpy as jnp
-import lightgbm
+import jax
 import numpy as np
-import pandas as pd
-import xgboost
-from sklearn import ensemble, metrics
+from sklearn.model_selection import GridSearchCV
 
 import fgb
-from benchmarks import tasks
+from benchmarks import contenders, tasks
 
-LOSSES = {
-    "logistic": lambda y, z: jnp.logaddexp(0.0, z) - y * z,
-    "squared": lambda y, z: (y - z) ** 2 / 2,
-    "poisson": fgb.loss(lambda y, z: jnp.exp(z) - y * z, link="log"),
-}
-METRICS = {
-    "logistic": metrics.log_loss,
-    "squared": metrics.mean_squared_error,
-    "poisson": metrics.mean_poisson_deviance,
-}
+EQUAL = 1.003  # Held-out losses this close count as equal: a seed moves them as much.
+QUICKEST = ("LightGBM quantised", "XGBoost")  # on many rows, where trying all would take an hour
+NEW_PROCESS = """
+import numpy as np, {0}
+X = np.random.default_rng(0).normal(size=(10_000, 20))
+{0}.{1}.fit(X, X[:, 0] + np.sin(2 * X[:, 1]) > X[:, 2] * X[:, 3]).predict(X)
+"""
 
 
-def contenders(task, seed=0):
-    """A fresh estimator from each library."""
-    k = list(LOSSES).index(task.objective)
-    kind = "Classifier" if task.objective == "logistic" else "Regressor"
-    rounds = {"n_estimators": 100, "learning_rate": 0.1}
-    light = rounds | {"objective": ["binary", "l2", "poisson"][k], "verbose": -1}
-    light |= {"max_depth": 6, "num_leaves": 64}
-    return {
-        "fgb": getattr(fgb, f"FGB{kind}")(
-            LOSSES[task.objective],
-            learner=fgb.learners.Trees(max_depth=6),
-            verbose=False,
-            random_state=seed,
-            **rounds,
-        ),
-        "LightGBM": getattr(lightgbm, f"LGBM{kind}")(**light),
-        "LightGBM quantised": getattr(lightgbm, f"LGBM{kind}")(**light, use_quantized_grad=True),
-        "XGBoost": getattr(xgboost, f"XGB{kind}")(
-            objective=["binary:logistic", "reg:squarederror", "count:poisson"][k],
-            max_depth=6,
-            enable_categorical=True,
-            **rounds,
-        ),
-        "CatBoost": getattr(catboost, f"CatBoost{kind}")(
-            loss_function=["Logloss", "RMSE", "Poisson"][k],
-            depth=6,
-            cat_features=categorical(task.X),
-            verbose=False,
-            allow_writing_files=False,
-            **rounds,
-        ),
-        "scikit-learn": getattr(ensemble, f"HistGradientBoosting{kind}")(
-            loss=["log_loss", "squared_error", "poisson"][k],
-            max_iter=100,
-            learning_rate=0.1,
-            max_depth=6,
-            max_leaf_nodes=64,
-            early_stopping=False,
-        ),
-    }
-
-
-def categorical(X):
-    return list(X.select_dtypes("category")) if isinstance(X, pd.DataFrame) else []
-
-
-def features_for(library, X):
-    """CatBoost refuses a missing category. Filling it in is not counted against it."""
-    if library != "CatBoost" or not categorical(X):
-        return X
-    return X.assign(**{c: X[c].cat.add_categories("?").fillna("?") for c in categorical(X)})
-
-
-def timed(function, *arguments):
+def timed(function, *arguments, **options):
     gc.collect()
     time.sleep(0.05)  # OpenMP's threads spin for a while after the last library's turn.
     start = time.perf_counter()
-    result = function(*arguments)
+    result = function(*arguments, **options)
     return time.perf_counter() - start, result
 
 
-def race(task, repeats):
-    """Medians. The libraries take turns, so that noise slows them alike; fgb's seed varies."""
-    runs = []
-    for turn in range(repeats + 1):
-        for library, model in contenders(task, turn).items():
-            fit, _ = timed(model.fit, features_for(library, task.X), task.y)
-            is_binary = task.objective == "logistic"
-            method = model.predict_proba if is_binary else model.predict
-            predict, predictions = timed(method, features_for(library, task.X_test))
-            loss = METRICS[task.objective](task.y_test, predictions)
-            runs.append((library, turn, fit, predict, loss))
-            if library == "fgb":
-                ours = model
-    runs = pd.DataFrame(runs, columns=["library", "turn", "fit, s", "predict, s", "held-out loss"])
-    table = runs[runs.turn > 0].drop(columns="turn").groupby("library", sort=False).median()
-    table.insert(1, "first fit, s", runs[runs.turn == 0].set_index("library")["fit, s"])
-    print(f"\n{task.name}\n{table.to_string(float_format='{:.5g}'.format)}", flush=True)
+def race(task, depth=6, turns=3, among=None):
+    """Every peer has one turn. The fastest and fgb then take `turns` each; figures are medians."""
+    peers = {k: v for k, v in contenders.peers(task, depth).items() if k in (among or [k])}
 
-    own, peers = table.loc["fgb"], table.drop("fgb")
-    risks = np.append(ours.initial_risk_, ours.history_["risk"])
-    light_loss = peers["held-out loss"]["LightGBM"]
-    return {
-        "task": task.name,
-        "fastest peer": peers["fit, s"].idxmin(),
-        "fit": f"{peers['fit, s'].min() / own['fit, s']:.2f}x",
-        "loss vs LightGBM": f"{own['held-out loss'] / light_loss - 1:+.2%}",
-        "predict vs XGBoost": f"{peers['predict, s']['XGBoost'] / own['predict, s']:.1f}x",
-        "lipschitz rounds": f"{np.mean(ours.history_['proof'] == 'lipschitz'):.0%}",
-        "risk rose": bool((np.diff(risks) > 0).any()),
-        "compiling, s": f"{max(own['first fit, s'] - own['fit, s'], 0):.1f}",
-    }
+    def fit_peer(library):
+        arguments, options = contenders.fit_arguments(library, task)
+        return timed(peers[library].fit, *arguments, **options)[0]
+
+    first = {library: fit_peer(library) for library in peers}
+    fastest = min(first, key=first.get)
+    scores = contenders.raw_scores(fastest, peers[fastest], task.X_test)
+    goal = contenders.held_out_loss(task, scores)
+
+    # This also compiles. A fit that goes on equals one that was never stopped.
+    model = contenders.ours(task, depth, warm_start=True)
+    while True:
+        loss = contenders.held_out_loss(task, model.fit(task.X, task.y).predict_raw(task.X_test))
+        if loss <= EQUAL * goal or model.n_estimators >= 500:
+            break
+        model.n_estimators += max(model.n_estimators // 20, 5)
+    model.warm_start = False
+    booster = fgb.Booster(model.loss, learner=model.learner)
+
+    seconds = [
+        (
+            first[fastest] if turns == 1 else fit_peer(fastest),
+            timed(model.fit, task.X, task.y)[0],
+            timed(lambda: booster.run(booster.init(task.X, task.y), model.n_estimators))[0],
+        )
+        for _ in range(turns)
+    ]
+    theirs, estimator, loop = np.median(seconds, axis=0)
+    note = f"Booster {theirs / loop:.2f}x; {model.n_estimators} rounds; loss {loss / goal - 1:+.1%}"
+    return f"{task.name}, depth {depth}", estimator, fastest, theirs, note
 
 
-def peak_megabytes(library, is_compiled):
-    """The peak resident memory of a large fit, above the input and the imports. Linux only."""
+def large(n_rows):
+    task = tasks.synthetic("logistic", n_rows, n_test=500_000)
+    for depth in 6, 10:
+        yield race(task, depth, turns=1, among=QUICKEST)
+
+
+def shapes():
+    yield race(tasks.synthetic("squared", 100_000))
+    yield race(tasks.synthetic("logistic", 20_000, 2000, 5000), turns=1, among=QUICKEST)
+    yield race(tasks.categorical(), among=[*QUICKEST, "scikit-learn"])
+    yield race(tasks.sparse(), among=[*QUICKEST, "LightGBM"])
+
+
+def small():
+    for n_rows in 1000, 10_000:
+        for objective in "squared", "logistic":
+            yield race(tasks.synthetic(objective, n_rows, n_test=50_000), turns=7)
+
+
+def losses():
+    for objective in list(contenders.OBJECTIVES)[2:]:
+        yield race(tasks.synthetic(objective, 100_000), turns=1)
+
+
+def grid():
+    """Five folds of eight settings. fgb's compilations are counted after one earlier fit."""
+    task, compiled = tasks.synthetic("tweedie", 20_000), []
+    ours = fgb.FGBRegressor("tweedie", n_estimators=100, verbose=False)
+    ours.fit(task.X[:16_000], task.y[:16_000])
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compiled.append("backend_compile" in event)
+    )
+
+    def search(model, depth, power):
+        settings = {"learning_rate": [0.05, 0.1], depth: [4, 6], power: [1.3, 1.7]}
+        cv = GridSearchCV(model, settings, scoring="neg_mean_poisson_deviance", refit=False)
+        return timed(cv.fit, task.X, task.y)
+
+    own, found = search(ours, "learner__max_depth", "loss__power")
+    theirs, rival = search(
+        contenders.peers(task)["LightGBM"], "max_depth", "tweedie_variance_power"
+    )
+    gap = found.best_score_ / rival.best_score_ - 1
+    note = f"{sum(compiled)} compilations; loss {gap:+.1%}"
+    yield "Grid search, 20,000 x 28", own, "LightGBM", theirs, note
+
+
+def processes():
+    def run(library, model, **environment):
+        command = [sys.executable, "-c", NEW_PROCESS.format(library, model)]
+        return timed(subprocess.check_call, command, env=os.environ | environment)[0]
+
+    ours = partial(run, "fgb", "FGBClassifier(n_estimators=100)")
+    theirs = partial(run, "lightgbm", "LGBMClassifier(max_depth=6, num_leaves=64, verbose=-1)")
+    with tempfile.TemporaryDirectory() as empty:
+        cached = {"JAX_COMPILATION_CACHE_DIR": f"{empty}/jax"}
+        cached["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        turns = [(ours(), ours(**cached), theirs()) for _ in range(4)]
+        own, with_cache, light = np.median(turns[1:], axis=0)
+        yield "A new process", own, "LightGBM", light, ""
+        yield "A new process, with JAX's disk cache", with_cache, "LightGBM", light, ""
+        yield "The first run", ours(NUMBA_CACHE_DIR=f"{empty}/numba"), "LightGBM", light, ""
+
+
+def threads():
+    task = tasks.synthetic("logistic", n_test=1)
+    contenders.ours(task, n_rounds=1).fit(task.X, task.y)
+    one, two = (timed(contenders.ours(task, n_jobs=n).fit, task.X, task.y)[0] for n in (1, 2))
+    yield f"{task.name}, two threads", two, "one thread", one, ""
+
+
+def peak_megabytes(library, n_rows):
+    """Peak resident memory in a process's first fit, above the input and imports. Linux only."""
 
     def megabytes(field):
         lines = Path("/proc/self/status").read_text().splitlines()
         return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(field))
 
-    task = tasks.synthetic("logistic")
-    if is_compiled:
-        contenders(task)[library].fit(task.X[:20_000], task.y[:20_000])
+    task = tasks.synthetic("logistic", n_rows, n_test=1)
+    model = contenders.ours(task) if library == "fgb" else contenders.peers(task)[library]
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # Otherwise the fit could hide in memory freed earlier.
     Path("/proc/self/clear_refs").write_text("5")
     before = megabytes("VmRSS")
-    contenders(task)[library].fit(task.X, task.y)
-    return round(megabytes("VmHWM") - before)
+    model.set_params(n_estimators=10).fit(task.X, task.y)
+    return megabytes("VmHWM") - before
 
 
-def memory_table():
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
-        return pd.DataFrame(
-            {
-                column: {
-                    library: fresh.submit(peak_megabytes, library, is_compiled).result()
-                    for library in ("fgb", "LightGBM", "XGBoost")
-                }
-                for column, is_compiled in (("after a small fit", True), ("first fit", False))
-            }
-        )
+def memory(n_rows=10_000_000):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as new:
+        own, theirs = new.map(peak_megabytes, ["fgb", "LightGBM"], [n_rows] * 2)
+    yield f"Peak memory, {n_rows:,} x 28", own, "LightGBM", theirs, "MB, in 10 rounds"
+
+
+PARTS = {
+    "small": small,
+    "shapes": shapes,
+    "losses": losses,
+    "grid": grid,
+    "processes": processes,
+    "threads": threads,
+    "million": partial(large, 1_000_000),
+    "memory": memory,
+    "ten-million": partial(large, 10_000_000),
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, help="holds adult, bemtpl97 and uci_protein.parquet")
-    parser.add_argument("--only", choices=["real", "synthetic", "memory"])
-    options = parser.parse_args()
-
-    summary = []
-    if options.data and options.only in (None, "real"):
-        objectives = {"bemtpl97": "poisson", "adult": "logistic", "uci_protein": "squared"}
-        summary += [race(tasks.real(options.data, *pair), 9) for pair in objectives.items()]
-    if options.only in (None, "synthetic"):
-        summary += [race(tasks.synthetic(objective), 3) for objective in ("logistic", "squared")]
-    if summary:
-        print(f"\n{pd.DataFrame(summary).to_string(index=False)}")
-    if options.only in (None, "memory"):
-        print(f"\nPeak memory, MB, 1,000,000 x 28\n{memory_table()}")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    names = parser.parse_args().only
+    gc.freeze()  # `timed` collects garbage, which is slow among so many modules.
+    print("| Work | fgb, s | Fastest peer, s | Ratio | |\n|---|---|---|---|---|")
+    for name in names:
+        for work, own, peer, theirs, note in PARTS[name]():
+            print(f"| {work} | {own:.3g} | {peer}, {theirs:.3g} | {theirs / own:.2f}x | {note} |")
 
 
 if __name__ == "__main__":
