@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md")} - {ROOT / "docs/gpu.md"})]
 
 
 def test_the_main_example_prints_a_certificate_and_a_score(capsys):
@@ -24,10 +25,17 @@ def test_the_theorem_example_prints_the_reference_values(capsys):
         assert figure in output
 
 
-@pytest.mark.parametrize(
-    "page", ["README", "docs/guide", "docs/losses", "docs/proofs", "docs/loop"]
-)
-def test_a_pages_snippets_run_in_order(page):
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / f"{page}.md").read_text("utf-8"), re.S)
-    assert snippets
-    exec("\n".join(snippets), {"__name__": "snippet"})
+def snippets_of(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if snippets_of(p)], ids=lambda page: page.stem)
+def test_a_pages_snippets_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(snippets_of(page)), {"__name__": "snippet"})
+
+
+def test_links_lead_somewhere():
+    for page in [*PAGES, ROOT / "docs/gpu.md"]:
+        for path in re.findall(r"\]\(([\w./]+)[#)]", page.read_text("utf-8")):
+            assert (page.parent / path).exists(), (page.name, path)

@@ -1,6 +1,5 @@
 """`fgb.compare` and `fgb.plot`, read back from the numbers that they hold and draw."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -158,12 +157,3 @@ def test_the_paper_reaches_the_result_that_it_states():
     trap, digits = runpy.run_path(f"{ROOT}/examples/label_noise.py")["results"].values()
     assert (trap.table["difference"][[3, 5]] > 0.2).all()
     assert np.abs(digits.table["difference"]).max() < 0.02
-
-
-@pytest.mark.parametrize("page", ["learners", "research"])
-def test_a_pages_snippets_run_in_order(page):
-    snippets = re.findall(
-        r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.S
-    )
-    assert snippets
-    exec("\n".join(snippets), {"__name__": "snippet"})

@@ -15,7 +15,7 @@ X, SIGNAL = wavy(400)
 Y = SIGNAL + np.random.default_rng(0).normal(size=400) / 3
 
 
-def scaled(y, z, sigma=fgb.learn(2.0, positive=True)):  # noqa: B008
+def scaled(y, z, sigma=fgb.learn(2.0, positive=True)):
     return jnp.log(sigma) + ((y - z) / sigma) ** 2 / 2
 
 

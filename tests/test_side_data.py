@@ -46,7 +46,7 @@ def poisson(y, z):
 
 
 @fgb.loss(target="claims", link="log")
-def negative_binomial(y, z, theta=fgb.learn(1.0, positive=True)):  # noqa: B008
+def negative_binomial(y, z, theta=fgb.learn(1.0, positive=True)):
     mean = y["exposure"] * jnp.exp(z)
     return -jax.scipy.stats.nbinom.logpmf(y["claims"], theta, theta / (theta + mean))
 
