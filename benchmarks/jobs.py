@@ -30,6 +30,7 @@ from fgb.learners import Trees
 LEVELS = [0.1, 0.5, 0.9]
 CAUCHY_SCALE = 50_000.0
 SURROGATES = ["log_loss", "exponential", "focal", "savage", "sigmoid"]
+LARGER_LEAVES = Trees(min_samples_leaf=30)
 LABELS = {
     "bemtpl97": ["nclaims", "expo", "amount"],
     "support2": ["time", "event"],
@@ -57,7 +58,7 @@ class Job(NamedTuple):
     measure: Callable  # of the test labels and a library's predictions
     libraries: dict[str, Callable]
     corrupt: Callable = lambda y, rng: y  # all labels but the test rows'
-    n_splits: int = 3
+    n_splits: int = 3  # more where the draw matters as much as the library
 
 
 def read(directory, job, seed):
@@ -170,10 +171,10 @@ def cauchy(y, z):
     return jnp.log1p(((y - z) / CAUCHY_SCALE) ** 2)
 
 
-def best_surrogate(split, metric):
+def best_surrogate(split, metric, **settings):
     """The scores of the loss that does best on the noisy validation rows."""
     X, y = split.validation
-    models = (fit(split, loss, "label", fgb.FGBClassifier) for loss in SURROGATES)
+    models = (fit(split, loss, "label", fgb.FGBClassifier, **settings) for loss in SURROGATES)
     best = max(models, key=lambda model: metric(y.label, model.decision_function(X)))
     return best.decision_function(split.test.X)
 
@@ -185,11 +186,12 @@ def accuracy(y, scores):
 def flipped(data, name, measure, metric):
     libraries = {
         "fgb": partial(best_surrogate, metric=metric),
+        "fgb, larger leaves": partial(best_surrogate, metric=metric, learner=LARGER_LEAVES),
         "LightGBM": partial(peers.light, label="label", objective="binary"),
         "XGBoost": partial(peers.xgb, label="label", objective="binary:logistic"),
         "CatBoost": partial(peers.cat, label="label", loss="Logloss"),
     }
-    return Job(data, lambda y, found: {name: measure(y.label, found)}, libraries, with_flips)
+    return Job(data, lambda y, found: {name: measure(y.label, found)}, libraries, with_flips, 10)
 
 
 def light_quantile(split, alpha):
@@ -244,10 +246,14 @@ JOBS = {
         cost,
         {
             "fgb": lambda s: predict(s, dearer_below, "price"),
+            "fgb, larger leaves": lambda s: predict(
+                s, dearer_below, "price", learner=LARGER_LEAVES
+            ),
             "LightGBM": partial(light_quantile, alpha=0.75),
             "XGBoost": partial(xgb_quantile, alpha=0.75),
             "CatBoost": partial(peers.cat, label="price", loss="Quantile:alpha=0.75"),
         },
+        n_splits=10,
     ),
     "quantiles": Job(
         "california_housing",

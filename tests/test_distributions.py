@@ -151,6 +151,8 @@ def test_bad_requests_are_explained():
         predicted.cdf([1, 2, 3])
     with pytest.raises(ValueError, match="likelihood of a known family"):
         fgb.FGBRegressor(n_estimators=1).fit(X, GROUP).predict_distribution(X)
+    with pytest.raises(TypeError, match=r"call it: `loss=Normal\(\)`"):
+        fgb.FGBRegressor(loss=losses.Normal).fit(X, GROUP)
     for levels in ([0.9, 0.1], [0.5], [0.5, 1.0], 0.5):
         with pytest.raises(ValueError, match="increasing numbers between 0 and 1"):
             losses.Quantiles(levels)

@@ -1,5 +1,7 @@
 """The built-in losses. None has a hand-written derivative, start value or step."""
 
+from inspect import isfunction
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -159,8 +161,13 @@ def as_loss(given: LossLike) -> Loss:
     """A `Loss` from a function, a `Loss` or the name of a built-in."""
     if isinstance(given, str):
         if given not in CATALOGUE:
-            raise ValueError(f"Unknown loss {given!r}. The built-in losses are {list(CATALOGUE)}.")
+            raise ValueError(
+                f"Unknown loss {given!r}. The built-in losses are {list(CATALOGUE)}, and those "
+                "that are made by a call, such as `fgb.losses.Normal()` and `fgb.losses.Cox()`."
+            )
         return CATALOGUE[given]
     if not callable(given):
         raise TypeError(f"`loss` must be a function `loss(y, z)` or a name, not {given!r}.")
+    if isfunction(given) and given.__annotations__.get("return") is Loss:
+        raise TypeError(f"`{given.__name__}` makes a loss, so call it: `loss={given.__name__}()`.")
     return loss(given)
