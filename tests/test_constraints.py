@@ -76,11 +76,31 @@ def test_a_tiny_share_of_the_columns_is_one_of_those_allowed():
     assert {tuple(fit.predictor.feature) for fit in fits} == {(0, 0, 0), (1, 1, 1), (2, 2, 2)}
 
 
+@pytest.mark.parametrize("noise", [0.5, 1])
+def test_noisy_splits_are_drawn_by_their_gains_and_report_them_truly(noise):
+    X, residual = np.arange(4.0).repeat(10)[:, None], np.array([-3.0, 0, 1, 2]).repeat(10)
+    sizes = np.array([10, 20, 30])
+    gains = residual.cumsum()[sizes - 1] ** 2 * (1 / sizes + 1 / (40 - sizes))
+    fits = directions(X, residual, 1500, split_noise=noise, max_depth=1, l2=0)
+    cuts = [np.sum(fit.leaf == 0) // 10 - 1 for fit in fits]
+    chances = gains ** (1 / noise) / np.sum(gains ** (1 / noise))
+    assert np.bincount(cuts) / len(cuts) == pytest.approx(chances, abs=0.04)
+    assert [fit.predictor.gain[0] for fit in fits] == pytest.approx(gains[cuts], rel=1e-4)
+
+
+def test_noise_favours_no_column_for_its_many_values():
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    X[:, 0] = X[:, 0] > 0
+    residual = X[:, 0] - 0.5 + np.sign(X[:, 1]) / 4
+    fits = directions(X, residual, 200, split_noise=1, max_depth=1)
+    assert np.mean([fit.predictor.feature[0] == 0 for fit in fits]) > 0.5
+
+
 @pytest.mark.parametrize("split_rows", [None, 3000])
 def test_draws_follow_the_seed_and_not_the_threads(split_rows):
     X, y = wavy(20_000, 9)
     settings = {"subsample": 0.5, "colsample": 0.5, "split_rows": split_rows, "max_depth": 8}
-    one, many = (directions(X, y, 2, threads, **settings) for threads in (1, 4))
+    one, many = (directions(X, y, 2, threads, split_noise=0.5, **settings) for threads in (1, 4))
     assert (one[0].leaf != one[1].leaf).any()
     assert all((fit.leaf == twin.leaf).all() for fit, twin in zip(one, many, strict=True))
 
@@ -200,6 +220,7 @@ def test_the_engines_grow_the_same_trees_under_every_limit():
         "min_samples_leaf": 3,
         "subsample": 0.7,
         "colsample": 0.7,
+        "split_noise": 0.3,
         "monotone": {"gappy": 1, "plain": -1},
         "interactions": [["gappy", "town"], ["gappy", "plain", "empty"]],
     }
@@ -247,6 +268,8 @@ def test_every_spelling_of_a_constraint_survives_searches_and_pickles():
         ({"interactions": ["gappy", "plain"]}, "a list of lists"),
         ({"interactions": [["gappy", 5]]}, "`interactions` names the column 5"),
         ({"subsample": 0}, "`subsample` must be a positive number"),
+        ({"split_noise": -1}, "`split_noise` must be"),
+        ({"split_noise": 3}, "`split_noise` must be at most 2"),
         ({"colsample": 3}, "`colsample` is a share"),
     ],
 )

@@ -16,6 +16,7 @@ from fgb.learners.trees.rules import (
     TIE,
     Rules,
     can_split,
+    gain,
     gain_from_units,
     is_coarse,
     is_heavier,
@@ -273,7 +274,8 @@ def _cut(
     )
     left = choose_cut(features, nodes, leaf, feature, TIE * best, rules, scratch, tree.moved[split])
     node, new = nodes.leaves[leaf], nodes.leaves[split + 1]
-    tree.gain[split] = gain_from_units(best, node.residual_unit, node.weight_unit)
+    true_gain = gain(unpack(left, rules), unpack(node.sums, rules), node.penalty, rules)
+    tree.gain[split] = gain_from_units(true_gain, node.residual_unit, node.weight_unit)
 
     new.residual_unit, new.weight_unit = node.residual_unit, node.weight_unit
     new.penalty, new.slot = node.penalty, split + 1

@@ -18,11 +18,12 @@ from fgb.learners.trees.limits import (
     read_signs,
 )
 from fgb.learners.trees.monotone import Order
+from fgb.learners.trees.noise import handicaps, tabulate_luck
 from fgb.learners.trees.numba_engine import NumbaEngine
 from fgb.learners.trees.sketch import sketch
 from fgb.learners.trees.xla import binning as xla_binning
 from fgb.learners.trees.xla.engine import XlaEngine
-from fgb.model.bins import N_CODES
+from fgb.model.bins import N_CODES, Bins
 from fgb.model.trees import Tree
 from fgb.settings import require_integer, require_number
 
@@ -33,8 +34,11 @@ MAX_DEPTH = 15  # A tree's splits and leaves are numbered in 16 bits.
 class Trees:
     """Regression trees on binned features, with missing values and categories.
 
+    With `n_estimators="auto"`, the estimators suit `max_depth`, `min_samples_leaf`, `l2` and
+    `split_noise` to the data, if they are `None`. The values below hold otherwise.
+
     Args:
-        max_depth: The most splits between the root and a leaf, at most 15.
+        max_depth: The most splits between the root and a leaf, at most 15. `None` is 6.
         min_samples_leaf: The fewest training rows in a leaf. `None` is 10, or a twentieth of the
             rows if that is less.
         l2: A ridge penalty on leaf values, worth this many average rows. Being relative, it means
@@ -51,13 +55,15 @@ class Trees:
         subsample: Against overfitting, the share of rows whose residuals choose a tree's splits,
             drawn anew for each tree. Leaf values and proofs always use all rows.
         colsample: The share of columns that a split may choose from, drawn anew for each node.
+        split_noise: Against overfitting, draws each split with a chance in proportion to
+            `gain ** (1 / split_noise)`; at most 2. `None` is 0, which takes the largest gain.
         monotone: The columns in which the raw score must never fall (1) or never rise (-1), as in
             `{"age": 1}`; or one sign for each column, with 0 for a free one.
         interactions: Groups of columns, as in `[["a", "b"], ["c"]]`. Only columns that share a
             group appear on one branch. A column that is in no group acts alone.
     """
 
-    max_depth: int = 6
+    max_depth: int | None = None
     min_samples_leaf: int | None = None
     l2: float | None = None
     max_bins: int = N_CODES - 1
@@ -68,6 +74,7 @@ class Trees:
     colsample: float = 1.0
     monotone: Monotone | None = field(default=None, hash=False)
     interactions: Interactions | None = field(default=None, hash=False)
+    split_noise: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "monotone", as_plain(self.monotone, depth=1))
@@ -80,14 +87,19 @@ class Trees:
     def prepare(self, table: Table, sample_weight: Floats | None, threads: int) -> Prepared:
         self._check_settings()
         n_rows, categorical = len(table.values), np.array(table.n_categories) > 0
-        depth, l2 = int(self.max_depth), self._l2
+        depth, l2, noise = self._depth, self._l2, float(self.split_noise or 0)
         min_rows = int(self.min_samples_leaf or min(max(n_rows // 20, 1), 10))
         signs, groups = read_signs(self.monotone, table), read_groups(self.interactions, table)
-        limits = Limits(signs, groups, float(self.subsample), float(self.colsample))
+
+        def limits_for(bins: Bins) -> Limits:
+            shares = float(self.subsample), float(self.colsample)
+            factors = tabulate_luck(noise), handicaps(noise, bins.n_codes, categorical)
+            return Limits(signs, groups, *shares, *factors)
+
         if self.traceable:
             table = table._replace(values=jnp.asarray(table.values))
             bins = xla_binning.find_bins(table, sample_weight, int(self.max_bins))
-            codes = bins(table.values)
+            codes, limits = bins(table.values), limits_for(bins)
             return Prepared(
                 bins,
                 XlaEngine.of(
@@ -99,7 +111,7 @@ class Trees:
             bins(table.values, threads),
             bins.n_codes,
             categorical,
-            limits,
+            limits_for(bins),
             depth=depth,
             min_rows=min_rows,
             l2=l2,
@@ -124,7 +136,11 @@ class Trees:
     def count_bytes(self, n_rows: int, n_features: int) -> int:
         """Roughly what the "xla" engine needs: the codes twice, and a level's histograms thrice."""
         self._check_settings()
-        return n_features * (2 * n_rows + 3 * 2 ** (int(self.max_depth) - 1) * N_CODES * 12)
+        return n_features * (2 * n_rows + 3 * 2 ** (self._depth - 1) * N_CODES * 12)
+
+    @property
+    def _depth(self) -> int:
+        return int(self.max_depth or 6)
 
     @property
     def _l2(self) -> float:
@@ -138,7 +154,8 @@ class Trees:
         return size if n_rows > 1.5 * size else n_rows
 
     def _check_settings(self) -> None:
-        require_integer("max_depth", self.max_depth, 1, MAX_DEPTH)
+        if self.max_depth is not None:
+            require_integer("max_depth", self.max_depth, 1, MAX_DEPTH)
         require_integer("max_bins", self.max_bins, 2, N_CODES - 1)
         if self.l2 is not None:
             require_number("l2", self.l2, allow_zero=True)
@@ -150,6 +167,10 @@ class Trees:
             require_number(name, share)
             if share > 1:
                 raise ValueError(f"`{name}` is a share, so it must be at most 1, not {share!r}.")
+        if self.split_noise is not None:
+            require_number("split_noise", self.split_noise, allow_zero=True)
+            if self.split_noise > 2:
+                raise ValueError(f"`split_noise` must be at most 2, not {self.split_noise!r}.")
         if self.leaves not in ("auto", "vector", "scalar"):
             raise ValueError(f'`leaves` must be "auto", "vector" or "scalar", not {self.leaves!r}.')
         if self.engine not in ("auto", "numba", "xla"):

@@ -20,10 +20,12 @@ class Limits(NamedTuple):
     groups: Array  # bool (groups, features): the features on a branch must share a group
     subsample: float
     colsample: float
+    luck: Array  # the factors that make gains noisy; empty if they are not
+    handicaps: Array  # (features,) further factors on noisy gains
 
     @property
     def are_idle(self) -> bool:
-        is_whole = self.subsample == self.colsample == 1
+        is_whole = self.subsample == self.colsample == 1 and not len(self.luck)
         return is_whole and not len(self.signs) and self.groups.all(axis=1).any()
 
 

@@ -156,9 +156,15 @@ def rounding_gain(node: Sums, penalty: Array) -> Array:
 
 
 @register_jitable
+def doubtful_gain(node: Sums, penalty: Array) -> Array:
+    """A gain that may be largely rounding."""
+    return 2 * rounding_gain(node, penalty)
+
+
+@register_jitable
 def is_coarse(node: Sums, best_gain: Array, penalty: Array) -> Array:
     """Whether rounding may be hiding the node's best split, as it does beside a huge outlier."""
-    return (best_gain < 2 * rounding_gain(node, penalty)) | (4 * node.weight < node.count)
+    return (best_gain < doubtful_gain(node, penalty)) | (4 * node.weight < node.count)
 
 
 @register_jitable

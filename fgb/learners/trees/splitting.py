@@ -8,9 +8,11 @@ import numpy as np
 
 from fgb.arrays import Array
 from fgb.cpu.kernels import inlined, kernel
+from fgb.learners.trees.noise import start_of_luck, with_luck
 from fgb.learners.trees.rules import (
     Rules,
     category_key,
+    doubtful_gain,
     gain,
     is_heavier,
     is_rare,
@@ -99,6 +101,13 @@ def _score_cuts(
                 sign = ordering(features.limits.signs[feature], cut > 0)
                 left = unpack(cumulative[cut] - side * missing, rules)
                 gains[cut] *= respects(sign, left, node, penalty)
+        if len(features.limits.luck):
+            luck = features.limits.luck[start_of_luck(feature, nodes.leaves[leaf].key) :]
+            handicap, doubtful = features.limits.handicaps[feature], doubtful_gain(node, penalty)
+            whole = cumulative[-1]
+            for cut in range(n_cuts):
+                is_new = cumulative[cut] != whole  # The others repeat cut 0.
+                gains[cut] = with_luck(gains[cut], luck[cut] * handicap, doubtful) * is_new
     return n_cuts, n_sides * n_cuts
 
 

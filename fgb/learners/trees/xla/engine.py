@@ -15,6 +15,7 @@ from fgb.learners.trees.rules import (
     Rules,
     can_split,
     dither,
+    gain,
     gain_from_units,
     is_coarse,
     is_finer,
@@ -175,17 +176,17 @@ class XlaEngine:
         penalty = penalty_in_units(targets.mean_weight, nodes.units[1], self.rules)
         scoring, branches = Scoring(self.rules, penalty), nodes.branches
         if branches is not None:
-            scoring = scoring._replace(
-                is_open=branches.open_features(self.limits.colsample), signs=self.limits.signs
-            )
+            is_open = branches.open_features(self.limits.colsample)
+            scoring = Scoring(self.rules, penalty, is_open, branches.key, self.limits)
         cuts = choose_cuts(nodes.histograms, self.categories, scoring)
         sums = totals(nodes.histograms)
         splits = cuts.gain > rounding_gain(sums, penalty)
         moved = jnp.packbits(cuts.moves & splits[:, None], axis=1, bitorder="little")
         side = is_heavier(cuts.left, sums) | ~splits
         size = jnp.minimum(cuts.left.count, sums.count - cuts.left.count) * splits
+        true_gain = gain(cuts.left, sums, penalty, self.rules)
         return _Splits(
-            Level(cuts.feature, moved, gain_from_units(cuts.gain, *nodes.units)),
+            Level(cuts.feature, moved, gain_from_units(true_gain, *nodes.units)),
             Wanted(side.astype(np.int32), size.astype(np.int32)),
             can_split(sums, self.rules) & is_coarse(sums, cuts.gain, penalty),
             branches and branches.children(self.limits.groups, splits, cuts.feature),

@@ -7,11 +7,14 @@ import numpy as np
 from jax import lax
 
 from fgb.arrays import Array
+from fgb.learners.trees.limits import Limits
+from fgb.learners.trees.noise import start_of_luck, with_luck
 from fgb.learners.trees.rules import (
     TIE,
     Rules,
     Sums,
     category_key,
+    doubtful_gain,
     gain,
     is_heavier,
     is_rare,
@@ -32,19 +35,25 @@ class Scoring(NamedTuple):
     rules: Rules
     penalty: Array  # (nodes,)
     is_open: Array | None = None  # bool (nodes, features)
-    signs: Array = ()  # as in `Limits`
+    keys: Array = ()  # (nodes,) the seeds of their lots
+    limits: Limits | None = None
 
     def of_cuts(self, cumulative: Array, features: Array) -> tuple[Array, Array]:
         """The gains (nodes, cuts, features) with missing values on the left, and on the right."""
         node, penalty = as_sums(cumulative[:, :, -1:, :1]), self.penalty[:, None, None]
+        limits, cuts = self.limits, jnp.arange(N_CODES)[:, None]
 
-        def score(cumulative: Array) -> Array:
-            left = as_sums(cumulative)
+        def score(staying: Array) -> Array:
+            left = as_sums(staying)
             gains = gain(left, node, penalty, self.rules)
-            if not len(self.signs):
-                return gains
-            sign = ordering(self.signs[features], jnp.arange(N_CODES)[:, None] > 0)
-            return gains * respects(sign, left, node, penalty)
+            if limits is not None and len(limits.signs):
+                gains *= respects(ordering(limits.signs[features], cuts > 0), left, node, penalty)
+            if limits is not None and len(limits.luck):
+                start = start_of_luck(features, self.keys[:, None, None])
+                luck = limits.luck[start + cuts] * limits.handicaps[features]
+                is_new = as_sums(cumulative).count < node.count  # The others repeat cut 0.
+                gains = with_luck(gains, luck, doubtful_gain(node, penalty)) * is_new
+            return gains
 
         return score(cumulative), score(cumulative - cumulative[:, :, MISSING, None])
 
@@ -52,7 +61,7 @@ class Scoring(NamedTuple):
 class Cuts(NamedTuple):
     """One cut a node."""
 
-    gain: Array
+    gain: Array  # with any noise
     feature: Array
     moves: Array  # bool (nodes, N_CODES)
     left: Sums  # of the rows that stay
