@@ -65,7 +65,8 @@ def test_validation_rows_pick_the_best_round():
     X, signal = wavy(900)
     y = signal + np.random.default_rng(1).normal(size=900)
     data = {"X": X[:600], "y": y[:600], "X_val": X[600:], "y_val": y[600:]}
-    long, stopped = FGBRegressor(n_estimators=150).fit(**data), FGBRegressor().fit(**data)
+    stopped = FGBRegressor().fit(**data)
+    long = FGBRegressor(n_estimators=150, learner=stopped.learner_).fit(**data)
     curve = [fgb.risk(squared, y[600:], scores) for scores in long.staged_predict(X[600:])]
     assert long.history_["validation"] == approx(curve)
     assert stopped.n_estimators_ == len(stopped.history_["risk"]) == np.argmin(curve) + 1 < 100
@@ -77,9 +78,9 @@ def test_without_validation_rows_the_chosen_count_is_fitted_to_all_rows():
     y = labels_for(squared, signal)
     auto = FGBRegressor().fit(X, y)
     assert np.isfinite(auto.history_["validation"]).all()
-    assert (
-        auto.predict(X) == FGBRegressor(n_estimators=auto.n_estimators_).fit(X, y).predict(X)
-    ).all()
+    chosen = {"learner": auto.learner_, "learning_rate": auto.learning_rate_}
+    again = FGBRegressor(n_estimators=auto.n_estimators_, **chosen).fit(X, y)
+    assert (auto.predict(X) == again.predict(X)).all()
     noise = np.random.default_rng(2).normal(size=len(y))
     assert FGBRegressor().fit(X, noise).n_estimators_ < 10 < auto.n_estimators_
 

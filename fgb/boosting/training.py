@@ -1,9 +1,10 @@
 """Run a whole fit: how many rounds, with progress, callbacks and warnings on the way."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Any
 
@@ -12,18 +13,25 @@ from tqdm.auto import tqdm
 
 from fgb.arrays import Floats
 from fgb.boosting.booster import Booster, State
+from fgb.boosting.defaults import candidates, final_rounds, is_tame
 from fgb.boosting.diagnosis import warn_of_trouble
 from fgb.boosting.drivers import CHUNK
 from fgb.boosting.fit import Fit
 from fgb.boosting.history import Report
+from fgb.boosting.placement import Placement
+from fgb.boosting.stopping import EarlyStopping, Trial
 from fgb.data import Dataset
-from fgb.data.splitting import choose_held_out
+from fgb.data.splitting import N_FOLDS, choose_held_out
+from fgb.learners import Trees
 
 Callback = Callable[[State, Report], Any]
 """Called after each round. Returning True ends the fit."""
 
 _FEWEST_ROWS_TO_HOLD_OUT = 50
 _ROUNDS_WITHOUT_VALIDATION = 100
+_CELLS_FOR_TRIALS = 100_000_000  # rows times columns times rounds; no fold starts after that
+_CELLS_PER_ROUND = 100_000  # A round on no data takes as long as this many add.
+_FEWEST_ROWS_TO_CLASSIFY = 500  # held out over all folds, for some of them to be hard ones
 _SECONDS_BEFORE_PROGRESS = 3.0
 _SECONDS_BETWEEN_CHECKPOINTS = 30.0
 _CELLS_PER_BATCH = 20_000_000  # rows times columns times rounds, so that Ctrl-C loses little
@@ -33,47 +41,83 @@ _CELLS_PER_GPU_BATCH = 30_000_000_000
 @dataclass(frozen=True)
 class Training:
     booster: Booster
-    keep: Callable[[Fit], object]  # receives the result, even of a fit that Ctrl-C cut short
+    keep: Callable[[Fit, Booster], object]  # receives the result, even if Ctrl-C cut it short
     callbacks: Sequence[Callback] = ()
     verbose: bool | None = None  # `None` shows progress once a fit has proved long
     earlier: Fit | None = None  # the fit to go on from
     checkpoint: Callable[[Fit], None] | None = None  # receives the fit so far, now and then
+    chooses_rate: bool = False  # whether the final fit may have another rate than the trials
 
     def run(self, data: Dataset, held_out: Dataset | None, n_rounds: int | None) -> None:
         """Fit `n_rounds` rounds in all or, if that is `None`, as many as validation rows favour.
 
-        Without `held_out`, a trial fit on part of the rows picks the count, the final fit uses
-        all rows, and its history shows the trial's validation risk.
+        Without `held_out`, trial fits on parts of the rows pick the learner and the count, the
+        final fit uses all rows, and its history shows the trials' validation risk.
         """
-        if n_rounds is not None or held_out is not None:
-            self._boost(data, held_out, n_rounds)
+        if n_rounds is not None:
+            self._boost(self.booster, data, held_out, n_rounds)
+            return
+        self.booster.check(data)
+        learners = candidates(self.booster, data)
+        boosters = [_changed(self.booster, learner) for learner in learners]
+        if held_out is not None:
+            self._boost(boosters[0], data, held_out, None)
             return
         # A scale that nothing holds back collapses on a few rows, so even those are split.
         fewest = _FEWEST_ROWS_TO_HOLD_OUT if self.booster.loss.outputs is None else 10
-        if (
-            len(data.labels) < fewest
-            or (is_held := choose_held_out(data, self.booster.seed)) is None
-        ):
-            self._boost(data, None, _ROUNDS_WITHOUT_VALIDATION)
-        else:
-            self.booster.check(data)
-            parts = (data.take(np.flatnonzero(rows)) for rows in (~is_held, is_held))
-            trial, paces = self._boost(next(parts), next(parts), None, is_trial=True)
-            final, _ = self._boost(data, None, len(trial.reports), paces)
-            curve = chain((report.validation for report in trial.reports), repeat(math.nan))
-            reports = (report._replace(validation=next(curve)) for report in final.reports)
-            self.keep(final._replace(reports=tuple(reports)))
+        if len(data.labels) < fewest or not choose_held_out(data, self.booster.seed).any():
+            self._boost(self.booster, data, None, _ROUNDS_WITHOUT_VALIDATION)
+            return
+        place = Placement.choose(self.booster.method, self.booster.device, data.table.values)
+        if place.device is None and isinstance(learners[0], Trees):
+            booster, best = self._try(boosters, data, N_FOLDS)
+        else:  # The budget knows nothing of other learners' cost, nor of compiling for a device.
+            booster, best = self._try(boosters[:1], data, 1)
+        count = best.count
+        if self.chooses_rate and isinstance(learners[0], Trees) and is_tame(booster, data):
+            count, rate = final_rounds(count, booster.rate_at(0), len(data.labels))
+            booster = _changed(booster, booster.method.learner, rate)
+        curve, paces = best.over(count)
+        final, _ = self._boost(booster, data, None, count, paces)
+        risks = chain(curve, repeat(math.nan))
+        reports = (report._replace(validation=next(risks)) for report in final.reports)
+        self.keep(final._replace(reports=tuple(reports)), booster)
+
+    def _try(self, boosters: list[Booster], data: Dataset, n_folds: int) -> tuple[Booster, Trial]:
+        """The booster that does best on held-out rows, over as many folds as are cheap."""
+        trials: dict[Booster, list[Trial]] = {}
+        budget = _CELLS_FOR_TRIALS / (data.table.values.size + _CELLS_PER_ROUND)
+        unseen = _FEWEST_ROWS_TO_CLASSIFY if data.layout.n_classes else 0
+        for fold in range(n_folds):
+            is_held = choose_held_out(data, self.booster.seed, fold)
+            for booster in boosters:
+                parts = (data.take(np.flatnonzero(is_held == held)) for held in (False, True))
+                _, trial = self._boost(booster, next(parts), next(parts), None, is_trial=True)
+                trials.setdefault(booster, []).append(trial)
+                budget -= len(trial.curve)
+                if budget <= 0 and fold == 0:
+                    break
+            unseen -= int(is_held.sum())
+            if budget <= 0 or fold == n_folds - 1:
+                best = min(trials, key=lambda booster: Trial.mean(trials[booster]).risk)
+                boosters, trials = [best], {best: trials[best]}
+                if unseen <= 0:
+                    break
+        return best, Trial.mean(trials[best])
 
     def _boost(
         self,
+        booster: Booster,
         data: Dataset,
         held_out: Dataset | None,
         n_rounds: int | None,
         paces: Floats | None = None,
         is_trial: bool = False,
-    ) -> tuple[Fit, Floats | None]:
-        rate = self.booster.rate_at(0) or 0.1
-        stopping = _EarlyStopping(patience=n_rounds or max(math.ceil(3 / rate), 10))
+    ) -> tuple[Fit, Trial]:
+        rate = booster.rate_at(0) or 0.1
+        stopping = EarlyStopping(patience=n_rounds or max(math.ceil(3 / rate), 10))
+        if is_trial and held_out is not None:
+            stopping = EarlyStopping.for_trial(stopping.patience, held_out)
         limit = n_rounds or min(math.ceil(200 / rate), 20_000)
         callbacks, earlier = ((), None) if is_trial else (self.callbacks, self.earlier)
         with tqdm(
@@ -84,27 +128,25 @@ class Training:
             delay=0 if self.verbose else _SECONDS_BEFORE_PROGRESS,
             leave=bool(self.verbose),
         ) as progress:
-            state = self.booster.start(
-                data, held_out, earlier, quiet=is_trial, may_pace=not n_rounds
-            )
+            state = booster.start(data, held_out, earlier, quiet=is_trial, may_pace=not n_rounds)
             n_cells = data.table.values.size + 10 * (
                 state.carry.point.scores.size - len(data.labels)
             )
             batch = _batch_size(n_cells, state.placement.is_accelerated)
             progress.update(len(state.reports))
             if n_rounds is None:
-                stopping.observe(state.reports)
+                stopping.observe(report.validation for report in state.reports)
             saved_at = time.monotonic()
             try:
                 while (room := min(limit - len(state.reports), stopping.rounds_left)) > 0:
                     # Rounds run in batches that end before anyone could want the fit to stop.
                     room = min(room, 1 if callbacks else batch)
-                    state = self.booster.advance(state, room, paces)
+                    state = booster.advance(state, room, paces)
                     report = state.reports[-1]
                     progress.set_postfix_str(f"risk {report.risk:.5g}, {report.proof}", False)
                     progress.update(room)
                     if n_rounds is None:
-                        stopping.observe(state.reports[-room:])
+                        stopping.observe(report.validation for report in state.reports[-room:])
                     if (
                         self.checkpoint
                         and not is_trial
@@ -118,36 +160,19 @@ class Training:
                 fit = state.as_fit(None if n_rounds else stopping.best_count)
                 if is_trial and state.reports:  # Its rounds were not fitted to these rows.
                     fit = fit._replace(memory=None)
-                self.keep(fit)
+                self.keep(fit, booster)
                 if self.checkpoint and not is_trial and state.reports:
                     self.checkpoint(state.as_fit())
         if not is_trial:
-            warn_of_trouble(self.booster, state)
-        return fit, state.paces
+            warn_of_trouble(booster, state)
+        return fit, Trial(np.array([report.validation for report in state.reports]), state.paces)
 
 
-@dataclass
-class _EarlyStopping:
-    patience: int
-    best_count: int = 0
-    best_risk: float = math.inf
-    first_risk: float = math.nan
-    n_seen: int = 0
-
-    @property
-    def rounds_left(self) -> int:
-        return self.best_count + self.patience - self.n_seen
-
-    def observe(self, reports: Sequence[Report]) -> None:
-        for report in reports:
-            self.n_seen += 1
-            is_first = math.isnan(self.first_risk)  # An earlier fit may have had no such rows.
-            if is_first:
-                self.first_risk = report.validation
-            # Progress is measured against progress so far: the risk has no natural zero or unit.
-            negligible = 1e-9 * (self.first_risk - report.validation)
-            if is_first or report.validation + negligible < self.best_risk:
-                self.best_count, self.best_risk = self.n_seen, report.validation
+def _changed(booster: Booster, learner: Any, rate: float | None = None) -> Booster:
+    changed = copy.copy(booster)
+    changed.method = replace(booster.method, learner=learner)
+    changed.learning_rate = rate or booster.learning_rate
+    return changed
 
 
 def _batch_size(n_cells: int, is_accelerated: bool) -> int:

@@ -45,8 +45,10 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
         direction: How the learner weighs rows: by the Hessian ("newton"), equally ("gradient"),
             or by secants if the Hessian says too little and by it otherwise ("auto").
         n_estimators: An integer is that many rounds on all rows. "auto" picks the count on
-            `X_val` or, without it, on a fifth of the rows before fitting all of them.
-        learning_rate: A number, or a function of the round. "auto" is 0.1.
+            `X_val` or, without it, on held-out fifths of the rows before fitting all of them.
+            It also suits the trees to the data; see `learners.Trees`.
+        learning_rate: A number, or a function of the round. "auto" is 0.1, or less in the final fit
+            after trials that stopped early.
         device: "cpu", "gpu", or "auto": the GPU if the features are already there or very many.
             A model fitted on either predicts on both.
         n_jobs: The number of threads. `None` is all cores. It does not change the result.
@@ -60,6 +62,7 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
 
     Attributes:
         loss_: The `Loss` that it was trained on.
+        learner_, learning_rate_: Those of the final fit, with all that was chosen filled in.
     """
 
     _default_loss: str
@@ -189,11 +192,13 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         """Fit. The estimator changes only once there is a model to keep."""
 
-        def fill(estimator: BaseFGB, fit: Fit) -> BaseFGB:
+        def fill(estimator: BaseFGB, fit: Fit, used: Booster = booster) -> BaseFGB:
             estimator.__dict__.update(
                 attributes,
                 model_=dataclasses.replace(fit.model, link=link or fit.model.link),
                 loss_=booster.loss,
+                learner_=used.method.learner,
+                learning_rate_=used.learning_rate,
                 history_=tabulate(fit.reports),
                 initial_risk_=fit.initial_risk,
                 resume_={"memory": fit.memory},
@@ -211,6 +216,7 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
             verbose=self.verbose,
             earlier=self._earlier_fit(n_rounds) if self.warm_start else None,
             checkpoint=None if self.checkpoint is None else write,
+            chooses_rate=self.learning_rate == "auto",
         ).run(data, held_out, n_rounds)
         return self
 

@@ -1,0 +1,71 @@
+"""The settings of a fit that chooses its own number of rounds."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fgb.arrays import float64
+from fgb.boosting.booster import Booster
+from fgb.data import Dataset
+from fgb.learners import Trees
+from fgb.losses.objective import Objective
+from fgb.rows import HostRows
+
+_SHALLOW, _USUAL, _DEEP = 3, 6, 8
+_MOST_LEAVES_TIMES_COLUMNS = 2**17  # Their histograms then take 128 MiB.
+_ROUNDS_TO_AVERAGE, _MOST_STRETCH = 400, 4
+_MOST_ROWS_TO_STRETCH = 200_000
+_MORE_ROWS_NEED = 1.1  # times the rounds that four fifths of them did
+
+
+def candidates(booster: Booster, data: Dataset) -> list[Any]:
+    """Learners to try on validation rows, the likeliest first. What the user has set stays."""
+    learner, n_rows = booster.method.learner, len(data.labels)
+    if not isinstance(learner, Trees) or booster.direction == "gradient":  # The classic method.
+        return [learner]
+    suited: dict[str, Any] = {
+        "max_depth": _depth(data),
+        "split_noise": 0.5 * min(5000 / n_rows, 1) ** (1 / 3),
+    }
+    if is_tame(booster, data):
+        suited["l2"] = min(math.sqrt(n_rows) / 5, 20.0)
+        suited["min_samples_leaf"] = min(max(n_rows // 200, 4), max(n_rows // 20, 1), 10)
+    first = replace(learner, **{k: v for k, v in suited.items() if getattr(learner, k) is None})
+    if learner.max_depth is not None:
+        return [first]
+    return [first, replace(first, max_depth=_SHALLOW)]
+
+
+def final_rounds(n_rounds: int, rate: float, n_rows: int) -> tuple[int, float]:
+    """The count and the rate for all rows, given those that did best in the trials.
+
+    A short fit is stretched into more and smaller steps, over which the trees' noise averages out.
+    """
+    needed = n_rounds * _MORE_ROWS_NEED
+    stretch = np.clip(_ROUNDS_TO_AVERAGE / needed, 1, _MOST_STRETCH)
+    count = round(needed * (stretch if n_rows <= _MOST_ROWS_TO_STRETCH else 1))
+    return count, rate * needed / count
+
+
+def is_tame(booster: Booster, data: Dataset) -> bool:
+    """Whether the loss is a classifier's or a parabola, so that no row is far beyond a Newton step.
+
+    With other losses a large ridge can freeze a distant group of rows, and halving the rate can
+    more than double the rounds that reach it.
+    """
+    if data.layout.n_classes:
+        return True
+    with float64():
+        objective = Objective.of(booster.trace(data.layout), data.labels, data.weights)
+        return objective.with_hessian(HostRows()).hessian is not None
+
+
+def _depth(data: Dataset) -> int:
+    """Many rows fill a deeper tree, and one that serves many classes must tell them all apart."""
+    n_rows, n_columns = data.table.values.shape
+    wanted = _USUAL if n_rows < 3000 else _DEEP
+    wanted += 2 * (data.layout.n_classes > 5)
+    affordable = (_MOST_LEAVES_TIMES_COLUMNS // n_columns).bit_length() - 1
+    return min(wanted, max(affordable, _USUAL))

@@ -1,0 +1,82 @@
+"""Read the best number of rounds off the held-out rows' risk."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fgb.arrays import Floats
+from fgb.data import Dataset
+
+
+@dataclass
+class EarlyStopping:
+    patience: int  # rounds without progress
+    growth: float = 0.0  # more patience, as a share of the best round
+    # Progress is measured against progress so far: the risk has no natural zero or unit.
+    tolerance: float = 1e-9
+    best_count: int = 0
+    best_risk: float = math.inf
+    first_risk: float = math.nan
+    n_seen: int = 0
+
+    @classmethod
+    def for_trial(cls, patience: int, held_out: Dataset) -> Self:
+        """Few rows give a ragged curve, on which a slow descent takes long to show.
+
+        They may also hold no row that is hard to classify, and then reward confidence for ever.
+        """
+        if held_out.layout.n_classes:
+            return cls(patience, growth=0.25, tolerance=0.1 / len(held_out.labels))
+        return cls(patience, growth=0.25)
+
+    @property
+    def rounds_left(self) -> int:
+        return int(self.best_count * (1 + self.growth)) + self.patience - self.n_seen
+
+    def observe(self, risks: Iterable[float]) -> None:
+        for risk in risks:
+            self.n_seen += 1
+            is_first = math.isnan(self.first_risk)  # An earlier fit may have had no such rows.
+            if is_first:
+                self.first_risk = risk
+            negligible = self.tolerance * (self.first_risk - risk)
+            if is_first or risk + negligible < self.best_risk:
+                self.best_count, self.best_risk = self.n_seen, risk
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What held-out rows showed in each round."""
+
+    curve: Floats  # their risk
+    paces: Floats | None  # (rounds, outputs)
+
+    @classmethod
+    def mean(cls, trials: Sequence[Self]) -> Self:
+        paces = [trial.paces for trial in trials if trial.paces is not None]
+        return cls(_mean([trial.curve for trial in trials]), _mean(paces) if paces else None)
+
+    @cached_property
+    def count(self) -> int:
+        stopping = EarlyStopping(patience=len(self.curve))
+        stopping.observe(self.curve.tolist())
+        return stopping.best_count
+
+    @property
+    def risk(self) -> float:
+        return float(self.curve[self.count - 1])
+
+    def over(self, n_rounds: int) -> tuple[list[float], Floats | None]:
+        """The risks and the paces up to the best round, stretched over `n_rounds`."""
+        rounds = np.arange(n_rounds) * self.count // n_rounds
+        return self.curve[rounds].tolist(), None if self.paces is None else self.paces[rounds]
+
+
+def _mean(series: Sequence[Floats]) -> Floats:
+    """Round by round, to their median length. One that has stopped keeps its last value."""
+    rounds = np.arange(int(np.median([len(own) for own in series])))
+    return np.mean([own.take(rounds, axis=0, mode="clip") for own in series], axis=0)
