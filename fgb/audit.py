@@ -99,7 +99,7 @@ def verify(
     loss = as_loss(loss)
     roles = loss.roles
     if isinstance(model, FittedClassifier):
-        roles, y, sample_weight = encode_like(model, loss, y, sample_weight)
+        loss, roles, y, sample_weight = encode_like(model, loss, y, sample_weight)
     if isinstance(model, FittedModel):
         model, history = model.model_, model.history_
     data = read_dataset(roles, X, y, sample_weight, schema=model.schema)

@@ -42,7 +42,7 @@ QUERIES = pd.DataFrame(
 
 @fgb.loss(target="claims", link="log")
 def poisson(y, z):
-    return y["exposure"] * jnp.exp(z) - y["claims"] * z
+    return y["exposure"] * jnp.exp(z) - y.claims * z
 
 
 @fgb.loss(target="claims", link="log")
@@ -72,6 +72,7 @@ def test_an_exposure_gives_rates_from_any_container():
     for y in CLAIMS.to_numpy(), CLAIMS:
         model = FGBRegressor(by_place, n_estimators=100).fit(IS_HIGH, y)
         assert_allclose(model.predict([[0], [1]]), rates, rtol=1e-3)
+    assert model.score(IS_HIGH, CLAIMS.iloc[:, ::-1]) == approx(-model.history_["risk"][-1])
 
 
 def test_side_data_follows_its_rows_through_pipelines_and_cross_validation():
@@ -128,11 +129,11 @@ def test_a_dispersion_reaches_its_maximum_likelihood():
 def test_ordinal_cut_points_are_recovered():
     X, _ = wavy(4000)
     ranks = np.digitize(1.5 * X[:, 0] + RNG.logistic(size=4000), [-1, 0, 2.5])
-    y = np.array(["a", "b", "c", "d"])[ranks]
+    y = np.array([1, 2, 5, 10])[ranks]
     model = FGBClassifier(fgb.losses.Ordinal(4), learner=Linear(), n_estimators=100).fit(X, y)
     assert np.diff(model.parameters_["cuts"]) == approx([1, 2.5], abs=0.15)
     assert model.history_["risk"][-1] == approx(metrics.log_loss(y, model.predict_proba(X)))
-    assert list(model.predict([[-3, 0, 0, 0, 0], [4, 0, 0, 0, 0]])) == ["a", "d"]
+    assert list(model.predict([[-3, 0, 0, 0, 0], [4, 0, 0, 0, 0]])) == [1, 10]
 
 
 @pytest.mark.parametrize("learner", [Trees(), Linear()], ids=["trees", "linear"])
@@ -195,6 +196,8 @@ def test_the_whole_sample_can_be_one_group():
         (FGBRegressor(poisson), CLAIMS[["claims"]], None, "reads 'exposure'"),
         (FGBRegressor(poisson), CLAIMS.assign(exposure=np.nan), None, r"y\['exposure'\].*row 0"),
         (FGBRegressor(poisson), CLAIMS.assign(note="a"), None, r"y\['note'\].*text"),
+        (FGBRegressor(fgb.losses.Normal()), CLAIMS, None, "one label a row"),
+        (FGBClassifier(fgb.losses.Ordinal(2)), np.where(COUNTS, "some", "none"), None, "ranks"),
         (FGBRanker(listnet), CLAIMS, None, "lacks the column 'query'"),
         (FGBRanker(listnet), QUERIES, EXPOSURE, "one weight a group"),
         (FGBRanker("squared"), QUERIES, None, "needs a loss with a column of groups"),
@@ -205,7 +208,7 @@ def test_the_whole_sample_can_be_one_group():
             "scores of padding",
         ),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_mistakes_are_named(model, y, weights, message):
     with pytest.raises(ValueError, match=message):

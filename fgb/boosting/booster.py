@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import Any, get_args
 
 import jax
@@ -20,7 +19,7 @@ from fgb.boosting.placement import Placement
 from fgb.boosting.round import Carry, HeldOut, Memory, Method, Problem, Setting, add_term
 from fgb.bounds import Interval
 from fgb.cpu.threads import count_threads
-from fgb.data import Dataset, read_datasets
+from fgb.data import Dataset, Layout, read_datasets
 from fgb.devices import DeviceName, require_gpu, to_host
 from fgb.learners import Trees, as_learner
 from fgb.losses import LossLike, as_loss
@@ -138,7 +137,7 @@ class Booster:
         self.threads = count_threads(n_jobs)
         self.seed = int(random_state or 0)
         self.rate_at(0)
-        self.trace = cache(partial(trace, self.loss))
+        self._traced: dict[Layout, TracedLoss] = {}
 
     def init(
         self,
@@ -151,7 +150,7 @@ class Booster:
         sample_weight_val: Any = None,
     ) -> State:
         """Check the data and the loss, prepare the learner, and fit the constant model."""
-        self.trace.cache_clear()  # The loss may read a variable that has since changed.
+        self._traced.clear()  # The loss may read a variable that has since changed.
         roles = self.loss.roles
         return self.start(
             *read_datasets(roles, X, y, sample_weight, X_val, y_val, sample_weight_val)
@@ -252,6 +251,11 @@ class Booster:
         memories = (*state.memories, *(outcome.memory for outcome in outcomes))
         model = replace(state.model, terms=terms)
         return replace(state, model=model, reports=reports, memories=memories, carry=carry)
+
+    def trace(self, layout: Layout) -> TracedLoss:
+        if layout not in self._traced:
+            self._traced[layout] = trace(self.loss, layout)
+        return self._traced[layout]
 
     def rate_at(self, round_number: int) -> float:
         if not callable(self.learning_rate):

@@ -72,6 +72,13 @@ def column_of(columns: Mapping[Hashable, Any] | None, key: Hashable, name: str =
     return columns[key]
 
 
+def in_order(y: Any, names: tuple[Hashable, ...] | None, name: str = "y") -> Any:
+    """`y` with just these columns, if there are names and it has named columns too."""
+    if names is None or (columns := named_columns(y, name)) is None:
+        return y
+    return {key: column_of(columns, key, name) for key in names}
+
+
 def read_labels(
     y: Any,
     roles: Roles,
@@ -81,9 +88,7 @@ def read_labels(
     like: Layout | None = None,
 ) -> tuple[Array, Layout]:
     """Numbers, (rows,) or (rows, columns). With `like`, columns are matched to it by name."""
-    columns = named_columns(y, name)
-    if like is not None and like.names is not None and columns is not None:
-        columns = {key: column_of(columns, key, name) for key in like.names}
+    columns = named_columns(y if like is None else in_order(y, like.names, name), name)
     is_named = roles.target is not None or roles.group not in (None, ALL)
     if is_named or (columns is not None and len(columns) > 1):
         labels, layout = _read_frame(columns, roles, n_rows, weights, name)

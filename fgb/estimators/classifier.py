@@ -21,6 +21,7 @@ from fgb.fitted import FittedClassifier
 from fgb.losses import Loss, LossLike, log_loss, softmax
 from fgb.losses.probability import read_scores
 from fgb.losses.tracing import trace
+from fgb.model.links import NamedLink
 from fgb.settings import require_number
 from fgb.steps import StepRule
 
@@ -97,10 +98,8 @@ class FGBClassifier(ClassifierMixin, BaseFGB, FittedClassifier):  # type: ignore
         sample_weight_val: Any = None,
     ) -> Self:
         """Fit an array or a pandas, polars or pyarrow frame; text columns are categories."""
-        loss = self._loss()
-        classes, labels = Classes.find(y, loss.target, sample_weight)
-        if loss.function is log_loss.function and classes.n_classes > 2:
-            loss = replace(softmax, target=loss.target)
+        classes, labels = Classes.find(y, self._loss().target, sample_weight)
+        loss = _for_classes(self._loss(), classes)
         booster, by_class = self._booster(loss), self._weigh(classes, labels, sample_weight)
         sample_weight = classes.weigh(labels, sample_weight, by_class)
         if y_val is not None:
@@ -155,13 +154,24 @@ class FGBClassifier(ClassifierMixin, BaseFGB, FittedClassifier):  # type: ignore
         return 1 / np.bincount(classes.numbers(labels), read_weights(sample_weight, None))
 
 
+def _for_classes(loss: Loss, classes: Classes) -> Loss:
+    if loss.link == NamedLink("ordinal") and classes.values.dtype.kind not in "biuf":
+        raise ValueError(
+            f"An ordinal loss needs labels whose order is plain, and {classes.values[:5].tolist()} "
+            "would be taken alphabetically. Pass their ranks, such as `y.cat.codes`."
+        )
+    is_softmax = loss.function is log_loss.function and classes.n_classes > 2
+    return replace(softmax, target=loss.target) if is_softmax else loss
+
+
 def encode_like(
     model: FittedClassifier, loss: Loss, y: Any, sample_weight: Any
-) -> tuple[Roles, Any, Any]:
-    """The roles, labels and weights that the classifier's fit made of its training rows."""
+) -> tuple[Loss, Roles, Any, Any]:
+    """The loss, roles, labels and weights that the classifier's fit made of these."""
     classes = Classes(model.classes_, loss.target, model.is_multilabel_)
     labels = classes.encode(y, sample_weight)
     if isinstance(model, FGBClassifier):
         by_class = model._weigh(classes, labels, sample_weight)
         sample_weight = classes.weigh(labels, sample_weight, by_class)
-    return loss.roles._replace(n_classes=classes.n_classes), labels, sample_weight
+    roles = loss.roles._replace(n_classes=classes.n_classes)
+    return _for_classes(loss, classes), roles, labels, sample_weight

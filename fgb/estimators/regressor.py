@@ -7,7 +7,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from fgb.arrays import float64
-from fgb.data import read_datasets, read_labels, read_weights
+from fgb.data import in_order, read_datasets, read_labels, read_weights
 from fgb.estimators.base import BaseFGB, warn_of_column_vector
 from fgb.fitted import FittedRegressor
 from fgb.losses.convention import settle
@@ -40,17 +40,18 @@ class FGBRegressor(RegressorMixin, BaseFGB, FittedRegressor):  # type: ignore[mi
         )
         if not datasets[0].layout.shape:
             warn_of_column_vector(y)
-        return self._train(booster, *datasets)
+        return self._train(booster, *datasets, label_names_=datasets[0].layout.names)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² if `predict` estimates `y`; with side data or the like, minus the mean loss."""
         predictions = self.predict(X)
+        y = in_order(y, getattr(self, "label_names_", None))
         weights = read_weights(sample_weight, len(predictions))
         labels, layout = read_labels(y, self.loss_.roles, len(predictions), weights)
         with float64():
             convention = settle(self.loss_, layout)
-        is_named = convention.by_name or isinstance(self.loss_.outputs, tuple)
-        if is_named or convention.is_grouped or predictions.shape != labels.shape:
+        is_direct = (convention.is_plain and not layout.shape) or convention.is_elementwise
+        if not is_direct or predictions.shape != labels.shape:
             return self._negative_risk(X, y, sample_weight)
         return float(r2_score(labels, predictions, sample_weight=sample_weight))
 

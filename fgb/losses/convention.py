@@ -14,6 +14,15 @@ from fgb.losses.definition import MAX_OUTPUTS, Loss
 _GROUP_SIZE = 16  # of the group that a loss is tried on
 
 
+class _Columns(dict[Hashable, Array]):
+    """Read as `y["cost"]` or `y.cost`, as a frame is."""
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in self:
+            raise AttributeError(f"y has no column {name!r}")
+        return self[name]
+
+
 class Convention(NamedTuple):
     """How the arrays that fgb keeps for one row, or one group, become a loss's arguments."""
 
@@ -42,7 +51,7 @@ class Convention(NamedTuple):
             return values.astype(np.int32) if is_index else values
 
         if self.by_name:
-            return {name: column(k) for k, name in enumerate(self.layout.names or ())}
+            return _Columns({name: column(k) for k, name in enumerate(self.layout.names or ())})
         if self.columns is None:
             return labels if self.layout.shape else column(0)
         start, stop = self.columns
@@ -110,6 +119,11 @@ def _with_outputs(loss: Loss, convention: Convention, result: Any) -> Convention
     """With several labels a row, a loss that is written for one of them is summed over all."""
     has_vector_y = not (convention.by_name or convention.is_grouped or loss.target is not None)
     labels = convention.layout.shape if has_vector_y else ()
+    if labels and result == labels and isinstance(loss.outputs, tuple):
+        raise ValueError(
+            f"The loss `{loss.name}` takes one label a row, but y has {labels[0]} columns. Name "
+            "the label with `fgb.loss(loss, target=...)`."
+        )
     if labels and result == labels and convention.shape in ((), labels) and loss.outputs != 1:
         if labels[0] > MAX_OUTPUTS:
             raise ValueError(f"y has {labels[0]} columns; the limit is {MAX_OUTPUTS}.")
