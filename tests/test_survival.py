@@ -53,7 +53,7 @@ def slow_cox(y, z, mask):
 @pytest.mark.parametrize("shift", [0.0, 5000.0])
 def test_cox_is_its_slow_twin_with_ties_padding_and_huge_scores(shift):
     rng, mask, cox = np.random.default_rng(0), np.arange(64) < 50, losses.Cox()
-    y = {"time": rng.integers(0, 12, 64) * 1.0, "event": rng.integers(0, 2, 64) * 1.0}
+    y = {"time": np.sort(rng.integers(0, 12, 64)) * 1.0, "event": rng.integers(0, 2, 64) * 1.0}
     z, move = np.where(mask, shift + rng.normal(size=64), 1e6), 0.05 * rng.normal(size=64)
     before, here, after = (slow_cox(y, z + t * move, mask) for t in (0, 0.5, 1))
 
@@ -66,6 +66,9 @@ def test_cox_is_its_slow_twin_with_ties_padding_and_huge_scores(shift):
         value, low, high = map(float, jax.tree.leaves(value_and_range(y, z)))
     bend = 4 * (before - 2 * here + after)
     assert value == pytest.approx(before, rel=1e-10)
+    shuffled = rng.permutation(50)
+    frame = {name: column[shuffled] for name, column in y.items()}
+    assert fgb.risk(cox, frame, z[shuffled]) == pytest.approx(before, rel=1e-10)
     assert -bend < low < bend < high < 3 * bend
 
 

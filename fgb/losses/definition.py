@@ -38,6 +38,7 @@ class Loss:
     outputs: int | tuple[str, ...] | None = None
     target: Hashable | None = None
     group: Hashable | None = None
+    order_by: Hashable | None = None
     start: Callable[[Any], Any] | None = None
     domain: Callable[[Any], Mapping[str, Array]] | None = None
     distribution: str | None = None
@@ -118,6 +119,7 @@ def loss(  # type: ignore[misc]
     outputs: int | Sequence[str] | None = None,
     target: Hashable | None = None,
     group: Hashable | None = None,
+    order_by: Hashable | None = None,
     start: Callable[[Any], Any] | None = None,
     domain: Callable[[Any], Mapping[str, Array]] | None = None,
     distribution: str | None = None,
@@ -131,6 +133,8 @@ def loss(  # type: ignore[misc]
         target: The column that holds the label, if `y` is a frame.
         group: A column of `y`, or `fgb.ALL`. The loss is then `function(y, z, mask)` of one whole
             group, which is padded with rows whose `mask` is False.
+        order_by: A column of `y` by which a group's rows arrive sorted, which spares it a sort
+            in every pass. Otherwise they keep their order.
         start: A function from all rows' `y` to scores, from which the search for the best constant
             starts. A mixture needs one, to set its components apart.
         domain: A function from all rows' `y` to what they must satisfy, such as
@@ -142,6 +146,7 @@ def loss(  # type: ignore[misc]
         "outputs": None if outputs is None else _read_outputs(outputs),
         "target": target,
         "group": group,
+        "order_by": order_by,
         "start": start,
         "domain": domain,
         "distribution": distribution,

@@ -118,6 +118,8 @@ def _components_apart(count: int, y: Floats) -> Floats:
 
 
 def quantiles(y: Array, z: Array, levels: tuple[float, ...] = (0.5,)) -> Array:
+    if jnp.ndim(y):
+        raise ValueError("Quantiles take one label a row. Name it with `fgb.loss(..., target=)`.")
     level = jnp.array(levels)
     return jnp.maximum(level * (y - z), (level - 1) * (y - z)).mean()
 

@@ -1,5 +1,6 @@
 """Rows that share one loss. A group is handled as a single row whose score is a vector."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -31,11 +32,16 @@ class Groups(NamedTuple):
     scale: Array  # a group's weight over that of its rows
 
     @classmethod
-    def of(cls, labels: Floats, weights: Floats | None, layout: Layout) -> Self:
+    def of(
+        cls, labels: Floats, weights: Floats | None, layout: Layout, order_by: Hashable | None
+    ) -> Self:
         """Weights are scaled so that a sum over groups, divided by the rows, is their mean."""
         n_rows = len(labels)
         group = labels[:, -1] if layout.has_groups else np.zeros(n_rows)
-        order = np.argsort(group, kind="stable")
+        if order_by is not None and order_by not in (layout.names or ()):
+            raise ValueError(f"The loss orders its rows by {order_by!r}, but y has no such column.")
+        keys = [] if order_by is None else [labels[:, (layout.names or ()).index(order_by)]]
+        order = np.lexsort([*keys, group])
         _, starts, sizes = np.unique(group[order], return_index=True, return_counts=True)
         own = np.ones(len(sizes)) if weights is None else weights[order[starts]]
         if weights is not None and (weights[order] != np.repeat(own, sizes)).any():

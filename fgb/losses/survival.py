@@ -29,16 +29,15 @@ def weibull(y: Any, z: Any, time: Hashable = "time", event: Hashable = "event") 
     return jnp.exp(log_exposure) - y[event] * (z.log_shape + log_exposure - log_time)
 
 
-@loss(group=ALL)
+@loss(group=ALL, order_by="time")
 def cox(y: Any, z: Array, mask: Array, time: Hashable = "time", event: Hashable = "event") -> Array:
-    # From the latest time to the earliest, a row's risk set ends at the last row that ties with it.
+    """The rows are in the order of time, so a risk set starts at the first row of a tie."""
     places = jnp.arange(len(z), dtype="int32")
-    keys, order = lax.sort_key_val(jnp.where(mask, -y[time], jnp.inf), places)
-    ends_tie = jnp.append(keys[:-1] != keys[1:], True)
-    last = lax.cummin(jnp.where(ends_tie, places, len(z)), reverse=True)
-    log_share = jax.nn.log_softmax(z, where=mask)[order]
-    at_risk = jnp.cumsum(jnp.exp(log_share))[last]
-    return jnp.where((mask & (y[event] > 0))[order], jnp.log(at_risk) - log_share, 0.0).sum()
+    first = lax.cummax(jnp.where(y[time] != jnp.roll(y[time], 1), places, 0))
+    log_share = jax.nn.log_softmax(z, where=mask)
+    at_risk = jnp.cumsum(jnp.exp(log_share)[::-1])[::-1][first]
+    dies = mask & (y[event] > 0)
+    return jnp.where(dies, jnp.log(jnp.where(dies, at_risk, 1.0)) - log_share, 0.0).sum()
 
 
 def CensoredLogNormal(time: Hashable = "time", event: Hashable = "event") -> Loss:
@@ -53,7 +52,7 @@ def Weibull(time: Hashable = "time", event: Hashable = "event") -> Loss:
 
 def Cox(time: Hashable = "time", event: Hashable = "event") -> Loss:
     """The partial likelihood, with Breslow's rule for ties. Predicts the log of a hazard ratio."""
-    return _on_columns(cox, time, event)
+    return _on_columns(loss(cox, order_by=time), time, event)
 
 
 def _on_columns(base: Loss, time: Hashable, event: Hashable) -> Loss:
