@@ -1,7 +1,7 @@
 """Prove a fitted model's rounds again, from the model and the data alone."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,6 +123,9 @@ def verify(
 
 def _replay(model: Model, objective: Objective, features: Any) -> Iterator[_Round]:
     rows = HostRows(count_threads(None))
+    parameters = objective.loss.program.loss.learnt
+    if parameters:
+        objective = objective.at(flatten(parameters, model.start_parameters or {}))
     point = objective.point(rows, objective.constant(model.start))
     for term in model.terms:
         line, steps = _line(rows, objective, point, term, features)
@@ -132,10 +135,10 @@ def _replay(model: Model, objective: Objective, features: Any) -> Iterator[_Roun
             proof = unproved(line, steps)
         certificate = Certificate.of(line, proof, 1.0)
         scores = rows.add(point.scores, line.moves(steps))
-        if term.parameters:
-            learnt = flatten(objective.loss.program.loss.learnt, term.parameters)
+        if parameters and term.parameters:
+            learnt = flatten(parameters, term.parameters)
             is_proved &= descends(rows, objective, scores, learnt, point.rounding)
-            objective = objective._replace(loss=replace(objective.loss, learnt=learnt))
+            objective = objective.at(learnt)
         point = objective.point(rows, scores)
         yield _Round(
             risk=point.risk,

@@ -218,3 +218,20 @@ def test_mistakes_are_named(model, y, weights, message):
 def test_an_initial_value_must_satisfy_its_constraint():
     with pytest.raises(ValueError, match="finite and increasing"):
         fgb.learn([1, 0], increasing=True)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_a_learnt_scale_needs_no_good_initial_value(unit):
+    def normal(y, z, sigma=fgb.learn(1.0, positive=True)):
+        return jnp.log(sigma) + ((y - z) / sigma) ** 2 / 2
+
+    model = FGBRegressor(normal, n_estimators=60).fit(IS_HIGH, unit * SIGNAL)
+    errors = SIGNAL - pd.Series(SIGNAL).groupby(IS_HIGH[:, 0]).transform("mean")
+    assert model.parameters_["sigma"] == approx(unit * np.std(errors), rel=1e-3)
+    assert model.initial_risk_ == approx(np.log(unit * SIGNAL.std()) + 0.5)
+    assert fgb.verify(model, IS_HIGH, unit * SIGNAL).ok
+
+
+def test_a_constant_target_beside_side_data_gives_the_constant_model():
+    model = FGBRegressor(poisson, n_estimators=3).fit(X, CLAIMS.assign(claims=0))
+    assert model.predict(X).max() < 1e-6

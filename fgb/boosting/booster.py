@@ -2,83 +2,35 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, get_args
 
 import jax
 import numpy as np
 
-from fgb.arrays import Array, Floats
+from fgb.arrays import Floats
 from fgb.boosting.drivers import loop_rounds, scan_rounds
-from fgb.boosting.fit import Fit, flatten
-from fgb.boosting.history import Report, tabulate
-from fgb.boosting.learning import Learning, at
-from fgb.boosting.metric import DirectionName, initial_metric, linearise
+from fgb.boosting.fit import Fit
+from fgb.boosting.history import Report
+from fgb.boosting.learning import Learning
+from fgb.boosting.metric import DirectionName, initial_metric
 from fgb.boosting.pacing import Pacing
 from fgb.boosting.placement import Placement
-from fgb.boosting.round import Carry, HeldOut, Memory, Method, Problem, Setting, add_term
-from fgb.bounds import Interval
+from fgb.boosting.round import Memory, Method, Problem, Setting
+from fgb.boosting.setup import constant_model, first_carry, hold_out, objective_of
+from fgb.boosting.state import State
 from fgb.cpu.threads import count_threads
 from fgb.data import Dataset, Layout, read_datasets
-from fgb.devices import DeviceName, require_gpu, to_host
+from fgb.devices import DeviceName, require_gpu
 from fgb.learners import Trees, as_learner
 from fgb.losses import LossLike, as_loss
-from fgb.losses.checks import checked_start, require_domain, unsupported_operation
-from fgb.losses.objective import Objective
+from fgb.losses.checks import checked_start, unsupported_operation
 from fgb.losses.tracing import TracedLoss, trace
-from fgb.model.additive import Model
-from fgb.model.links import NamedLink
 from fgb.rows import HostRows
 from fgb.settings import require_integer, require_number
 from fgb.steps import Certified, StepRule
 
 Schedule = Callable[[int], Any]
-
-_MOST_ROWS_STARTED_ON_HOST = 65_536  # These take no time there, and compile nothing new.
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class State:
-    """A fit after some rounds. Stepping from it leaves it as it is."""
-
-    model: Model
-    initial_risk: float
-    reports: tuple[Report, ...]
-    memories: tuple[Memory | None, ...]  # one a round; a resumed fit has only its later ones
-    problem: Problem
-    carry: Carry
-    placement: Placement
-
-    @property
-    def scores(self) -> Floats:
-        """The raw scores of the training rows that have weight."""
-        return np.array(self.carry.point.scores)
-
-    @property
-    def risk(self) -> float:
-        return float(self.carry.point.risk)
-
-    @property
-    def history(self) -> dict[str, Array]:
-        return tabulate(self.reports)
-
-    @property
-    def paces(self) -> Floats | None:
-        """The pace of each output in each round, if the held-out rows set it."""
-        if self.carry.memory.pacing is None:
-            return None
-        with np.errstate(all="ignore"):
-            later = [memory.pacing.pace(np) for memory in self.memories if memory and memory.pacing]
-        return np.array([np.ones_like(self.model.start), *later])
-
-    def as_fit(self, n_rounds: int | None = None) -> Fit:
-        """The fit so far, or after its first `n_rounds`, without the data."""
-        model = replace(self.model, terms=self.model.terms[:n_rounds])
-        memory = self.memories[len(model.terms) - 1] if model.terms else None
-        return Fit(model, self.initial_risk, self.reports[:n_rounds], flatten(memory))
-
-    def __repr__(self) -> str:
-        return f"State(rounds={len(self.reports)}, risk={self.risk:.6g})"
 
 
 class Booster:
@@ -184,10 +136,9 @@ class Booster:
         rows = HostRows(self.threads)
         place = Placement.choose(self.method, self.device, data.table.values)
         with place.active():
-            loss = self.trace(data.layout)
-            objective = _objective(loss, data, place).with_hessian(rows)
-            start = checked_start(objective, rows, data.origin)
-            if not quiet and (operation := unsupported_operation(loss)):
+            objective = objective_of(self.trace(data.layout), data, place).with_hessian(rows)
+            objective, start = checked_start(objective, rows, data.origin)
+            if not quiet and (operation := unsupported_operation(objective.loss)):
                 warnings.warn(
                     f"fgb has no bound for the operation `{operation}` in the loss "
                     f'`{self.loss.name}`. Steps will be checked by "evaluation" only.',
@@ -195,32 +146,22 @@ class Booster:
                 )
             table = data.table._replace(values=place.put(data.table.values))
             encoder, features = place.method.learner.prepare(table, data.weights, self.threads)
-            names = self.loss.outputs if isinstance(self.loss.outputs, tuple) else None
-            link = self.loss.link or NamedLink("identity")
-            model = Model(data.schema, encoder, start, link, (), names, self.loss.distribution)
+            model = constant_model(objective.loss, data, encoder, start)
             metric = initial_metric(objective, rows, start, self.direction)
-            is_paced = may_pace and metric.restraint is not None
-            memory = Memory(metric, Learning.of(loss), Pacing.of(len(start)) if is_paced else None)
+            pacing = Pacing.of(len(start)) if may_pace and metric.restraint is not None else None
+            memory = Memory(metric, Learning.of(objective.loss), pacing)
             if earlier is not None:
                 model, memory = earlier.continued_by(model, memory)
 
-            scores = _scores(model, data, objective)
-            point, metric = linearise(rows, at(objective, memory.learning), memory.metric, scores)
             problem = Problem(objective, features, None)
-            carry = Carry(point, memory._replace(metric=metric), None)
+            carry = first_carry(rows, objective, model, memory, data)
             if held_out is not None:
-                objective = _objective(loss, held_out, place)
-                features = encoder(place.put(held_out.table.values))
-                problem = problem._replace(held_out=HeldOut(objective, features))
-                scores, residual = _scores(model, held_out, objective), None
-                if is_paced:
-                    residual = at(objective, memory.learning).point(rows, scores).residual
-                carry = carry._replace(held_out_scores=scores, held_out_residual=residual)
+                problem, carry = hold_out(rows, problem, carry, model, held_out, place)
             if place.device is not None:
                 problem, carry = jax.device_put((problem, carry), place.device)
         if earlier is None:
-            return State(model, float(point.risk), (), (), problem, carry, place)
-        earlier.require_risk(float(point.risk), float(point.rounding))
+            return State(model, float(carry.point.risk), (), (), problem, carry, place)
+        earlier.require_risk(float(carry.point.risk), float(carry.point.rounding))
         memories = (*[None] * len(earlier.reports), memory)[1:]
         return State(model, earlier.initial_risk, earlier.reports, memories, problem, carry, place)
 
@@ -228,7 +169,7 @@ class Booster:
         """Raise the errors that `start` would raise about the loss."""
         place = Placement.choose(self.method, self.device, data.table.values)
         with place.active():
-            objective = _objective(self.trace(data.layout), data, place)
+            objective = objective_of(self.trace(data.layout), data, place)
             checked_start(objective, HostRows(self.threads), data.origin)
 
     def advance(self, state: State, n_rounds: int, paces: Floats | None = None) -> State:
@@ -264,28 +205,3 @@ class Booster:
         rate = float(self.learning_rate(round_number))
         require_number(f"learning_rate({round_number})", rate, allow_zero=True)
         return rate
-
-
-def _objective(loss: TracedLoss, data: Dataset, place: Placement) -> Objective:
-    require_domain(loss, data.labels, data.origin)
-    is_plain = data.labels.ndim == 1 and loss.convention.is_scalar
-    if place.device is None or len(data.labels) <= _MOST_ROWS_STARTED_ON_HOST or not is_plain:
-        return Objective.of(loss, data.labels, data.weights)
-    ends = Interval(np.float64(data.labels.min()), np.float64(data.labels.max()))
-    labels, weights = _upload((data.labels, data.weights))
-    return Objective(loss, labels, weights, ends)
-
-
-@jax.jit
-def _upload(columns: Any) -> Any:
-    """Labels travel in their own type, which is often narrow, and are widened on arrival."""
-    return jax.tree.map(lambda column: column.astype(float), columns)
-
-
-def _scores(model: Model, data: Dataset, objective: Objective) -> Array:
-    scores = objective.constant(model.start)
-    if model.terms:
-        features, scores = model.encoder(to_host(data.table.values)), np.asarray(scores)
-        for term in model.terms:  # One by one, which rounds as training did.
-            scores = add_term(HostRows(), scores, term, features) if term.steps.any() else scores
-    return scores

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fgb.arrays import float64
-from fgb.boosting.booster import Booster, State
+from fgb.boosting.booster import Booster
+from fgb.boosting.state import State
 from fgb.losses.checks import NAN_GRADIENT_ADVICE, WRONG_GRADIENT, contradicts_values
 from fgb.losses.objective import Objective
 from fgb.rows import HostRows

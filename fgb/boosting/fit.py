@@ -36,7 +36,8 @@ class Fit(NamedTuple):
         if "learning" not in known:
             raise ValueError(f"The learnt parameters differ from the earlier fit's. {_ADVICE}")
         blank = blank._replace(**known)
-        return dataclasses.replace(fresh, start=self.model.start, terms=self.model.terms), blank
+        kept = {name: getattr(self.model, name) for name in ("start", "terms", "start_parameters")}
+        return dataclasses.replace(fresh, **kept), blank
 
     def require_risk(self, risk: float, rounding: float) -> None:
         """The earlier rounds' proofs are about one risk, and the later ones' must be too."""

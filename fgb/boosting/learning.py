@@ -44,9 +44,7 @@ class Learning(NamedTuple):
 
 def at(objective: Objective, learning: Learning | None) -> Objective:
     """The objective, with the parameters as they now are."""
-    if learning is None:
-        return objective
-    return objective._replace(loss=replace(objective.loss, learnt=learning.values))
+    return objective.at(learning and learning.values)
 
 
 class _Progress(NamedTuple):

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import Tags
 
 from fgb.arrays import Array, Floats
 from fgb.data import ALL, read_datasets, read_labels, read_weights
@@ -49,6 +50,11 @@ class FGBRanker(BaseFGB, FittedRanker):
         """The mean NDCG of the groups' first `k` rows, or of all, with gains `2**relevance - 1`."""
         scores = self.predict_raw(X)
         return mean_ndcg(self.loss_, scores, y, sample_weight, k)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "regressor"  # so that partial dependence and the like accept it
+        return tags
 
 
 def mean_ndcg(loss: Loss, scores: Floats, y: Any, sample_weight: Any, k: int | None) -> float:

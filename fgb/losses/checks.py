@@ -19,15 +19,24 @@ NAN_GRADIENT_ADVICE = (
     "`jnp.where(z > 0, jnp.log(jnp.where(z > 0, z, 1.0)), 0.0)`. Overflow does the same: write "
     "`jnp.logaddexp(0, z)` for `jnp.log(1 + jnp.exp(z))`."
 )
+_PADDING_ADVICE = (
+    " On padding, `mask * term` is NaN if the term is infinite: write `jnp.where(mask, term, 0.0)`."
+)
 WRONG_GRADIENT = (
     "The loss's gradient points against its values, so no step along it can be proved. Check any "
     "`custom_jvp`, `custom_vjp` or `stop_gradient` in it."
 )
 
 
-def checked_start(objective: Objective, rows: Rows, origin: Array | None = None) -> Array:
-    """The start value. `origin` gives the row numbers that the user knows, for messages."""
-    score, is_unbounded = find_start(objective, rows)
+def checked_start(
+    objective: Objective, rows: Rows, origin: Array | None = None
+) -> tuple[Objective, Array]:
+    """The objective with its best parameters for a constant score, and that score.
+
+    `origin` gives the row numbers that the user knows, for messages.
+    """
+    score, is_unbounded, learnt = find_start(objective, rows)
+    objective = objective.at(learnt)
     # This pass is the one that training needs, so a sound loss compiles nothing to be checked.
     point = objective.newton_point(rows, objective.constant(score), np.zeros_like(score)[()])
     if point.n_undefined or not np.isfinite(point.risk):
@@ -41,17 +50,18 @@ def checked_start(objective: Objective, rows: Rows, origin: Array | None = None)
     if not point.residual.any():
         _require_gradient(objective, rows, score)
     _require_mask(objective, rows, score)
-    return score
+    return objective, score
 
 
 def _require_defined(objective: Objective, rows: Rows, score: Array, origin: Array | None) -> None:
     name, labels = objective.loss.name, objective.labels
 
     def describe_first(bad: Array) -> str:
-        row = int(bad.argmax())
+        place = int(bad.argmax())
         if objective.groups is not None:
-            return f"{bad.sum()} of the groups, at the start score {as_text(score)}"
-        where = f"row {row if origin is None else origin[row]} (y = {as_text(labels[row])})"
+            place = np.concatenate([b.members[:, 0] for b in objective.groups.batches])[place]
+        where = f"row {place if origin is None else origin[place]} (y = {as_text(labels[place])})"
+        where = where if objective.groups is None else f"the group of {where}"
         return f"{where} and {bad.sum() - 1} more, at the start score {as_text(score)}"
 
     bad_value, bad_slope = _find_undefined(objective, rows, score)
@@ -60,6 +70,7 @@ def _require_defined(objective: Objective, rows: Rows, score: Array, origin: Arr
             f"The loss `{name}` is not finite (NaN or infinite) for {describe_first(bad_value)}, "
             "and no other score that was tried suits all rows. Check that these labels are in the "
             "loss's domain, guard logarithms and divisions, and see that nothing overflows."
+            + (_PADDING_ADVICE if objective.groups is not None else "")
         )
     # A derivative that is undefined at one point alone, as that of sqrt(r**2) is, does no harm.
     if bad_slope.any():
@@ -143,13 +154,19 @@ def _require_gradient(objective: Objective, rows: Rows, start: Array) -> None:
             return
     floor = np.zeros_like(start)[()]
     points = (objective.newton_point(rows, objective.constant(start + o), floor) for o in offsets)
-    if not any(point.residual.any() for point in points):
+    if any(point.residual.any() for point in points):
+        return
+    if objective.groups is not None:
         raise ValueError(
-            f"The loss `{objective.loss.name}` has zero gradient on every row at "
-            "every score that was tried, so there is nothing to fit. If it levels off, its scale "
-            "is far below that of the labels: raise it. If it ignores the score, or passes it "
-            "through a step such as a comparison or `round`, use a smooth surrogate."
+            f"The loss `{objective.loss.name}` has zero gradient in every group, so there is "
+            "nothing to fit. Check that groups have several rows, whose labels or events differ."
         )
+    raise ValueError(
+        f"The loss `{objective.loss.name}` has zero gradient on every row at every score that was "
+        "tried, so there is nothing to fit. If it levels off, its scale is far below that of the "
+        "labels: raise it. If it ignores the score, or passes it through a step such as a "
+        "comparison or `round`, use a smooth surrogate."
+    )
 
 
 def _require_mask(objective: Objective, rows: Rows, start: Array) -> None:

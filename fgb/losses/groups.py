@@ -47,7 +47,7 @@ class Groups(NamedTuple):
         if weights is not None and (weights[order] != np.repeat(own, sizes)).any():
             raise ValueError(
                 "A loss over groups takes one weight a group, but `sample_weight` varies within "
-                "one. For weights on rows, add a column to `y` and use it in the loss."
+                "one. A loss of your own can read weights on rows from a column of `y`."
             )
         scale = n_rows / own.sum()
         own *= scale

@@ -1,6 +1,7 @@
 """The risk on a set of rows, and its linearisation at some scores."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -38,6 +39,10 @@ class Objective(NamedTuple):
             Groups.of(labels, weights, layout, loss.program.loss.order_by) if is_grouped else None
         )
         return cls(loss, labels, weights, Interval(labels.min(0), labels.max(0)), None, groups)
+
+    def at(self, learnt: Array) -> Self:
+        """With these values of the loss's learnt parameters, if it has any."""
+        return self if learnt is None else self._replace(loss=replace(self.loss, learnt=learnt))
 
     def with_hessian(self, rows: Rows) -> Self:
         """Find out whether the Hessian is the same everywhere, which spares each round a search."""

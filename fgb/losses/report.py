@@ -72,7 +72,7 @@ def check_loss(loss: LossLike, y: Any) -> LossReport:
             is_plain = objective.loss.convention.is_scalar and labels.ndim == 1
             if is_plain and np.array_equal(np.unique(labels), [0, 1]):
                 require_both_classes_matter(objective.loss, _ROWS)
-            start = checked_start(objective, _ROWS)
+            objective, start = checked_start(objective, _ROWS)
         except (TypeError, ValueError) as error:
             return LossReport((str(error),))
         return _describe(objective.sample(16), start)

@@ -15,13 +15,16 @@ from fgb.rows import Row, Rows
 
 _TOLERANCE = 1e-12  # The search ends when it promises less than this share of the risk.
 _VECTOR_TOLERANCE = 1e-7
-_MOST_OUTPUTS_IN_TURN = 12
-_MOST_SWEEPS = 6
+_MOST_IN_TURN = 12
+_MOST_SWEEPS = 20
+
+_Direction = tuple[Floats, Floats | float]  # of the score, and of the learnt parameters
 
 
 class Start(NamedTuple):
     score: Array  # a float, or one an output
     is_unbounded: bool = False  # the risk of constants falls without limit
+    learnt: Array = None  # the loss's parameters, unconstrained, if it learns any
 
 
 class _Probe(NamedTuple):
@@ -39,17 +42,25 @@ def find_start(objective: Objective, rows: Rows) -> Start:
     The search is local on purpose, from the best of a few guesses: a wide scan finds false minima
     where the loss has lost all its precision.
     """
-    if objective.loss.convention.is_scalar and objective.loss.program.loss.start is None:
-        return _find_number(objective, rows)
-    start = _first_vector(objective, rows)
-    # One output at a time copes with scales that differ by any factor, but only with a few outputs.
-    if np.size(start.score) <= _MOST_OUTPUTS_IN_TURN:
-        sample, shape = objective.sample(2048), np.shape(start.score)
-        axes = list(np.eye(np.size(start.score)).reshape(-1, *shape))
-        start = _descend_along(sample, rows, start, lambda _: axes)
-    if objective.loss.convention.shape:
+    loss = objective.loss
+    is_number = loss.convention.is_scalar and loss.program.loss.start is None
+    start = (_find_number if is_number else _first_vector)(objective, rows)
+    if is_number and loss.learnt is None:
+        return start
+    # One number at a time copes with scales that differ by any factor, but only with a few.
+    start, shape = start._replace(learnt=loss.learnt), loss.convention.shape
+    axes: list[_Direction] = [(axis, 0.0) for axis in _axes(start.score)]
+    axes += [(np.zeros(shape), axis) for axis in _axes(loss.learnt)]
+    start = _descend_along(objective.sample(2048), rows, start, lambda _: axes)
+    if shape:
         start = _descend_along(objective, rows, start, partial(_newton_direction, objective, rows))
-    return start._replace(score=start.score if np.ndim(start.score) else float(start.score))
+    return start._replace(score=start.score if shape else float(start.score))
+
+
+def _axes(numbers: Array) -> list[Floats]:
+    if numbers is None or np.size(numbers) > _MOST_IN_TURN:
+        return []
+    return list(np.eye(np.size(numbers)).reshape(-1, *np.shape(numbers)))
 
 
 def _find_number(objective: Objective, rows: Rows) -> Start:
@@ -88,34 +99,35 @@ def _first_vector(objective: Objective, rows: Rows) -> Start:
 
 
 def _descend_along(
-    objective: Objective, rows: Rows, start: Start, directions: Callable[[Floats], list[Floats]]
+    objective: Objective, rows: Rows, start: Start, directions: Callable[[Start], list[_Direction]]
 ) -> Start:
-    """Search along each of the directions from a score, and again until that gains little."""
-    score, is_unbounded = start
+    """Search along each of the directions, and again until that gains little."""
     for _ in range(_MOST_SWEEPS):
         gain = 0.0
-        for direction in directions(score):
-            line = objective._replace(loss=objective.loss.along(score, direction))
-            probe = partial(_probe, line, rows)
+        for direction, drift in directions(start):
+            loss = objective.at(start.learnt).loss.along(start.score, direction, drift)
+            probe = partial(_probe, objective._replace(loss=loss), rows)
             if not math.isfinite((first := probe(0.0)).risk):
-                return Start(score, is_unbounded)
+                return start
             best, n_expansions = _descend(probe, first, 1.0, _VECTOR_TOLERANCE)
             if _is_unbounded(first, best, n_expansions):
-                is_unbounded = _labels_vary(objective)
+                start = start._replace(is_unbounded=_labels_vary(objective))
             elif first.risk - best.risk <= _TOLERANCE * first.size:
                 continue  # A loss may ignore a shift of all scores, and leave only rounding.
             elif n_expansions <= 2 or not _is_asymptote(probe, first, best):
-                score = score + best.score * direction
+                learnt = None if start.learnt is None else start.learnt + best.score * drift
+                start = start._replace(score=start.score + best.score * direction, learnt=learnt)
                 gain += (first.risk - best.risk) / (best.size or 1.0)
         if gain < 1e-4:
             break
-    return Start(score, is_unbounded)
+    return start
 
 
-def _newton_direction(objective: Objective, rows: Rows, score: Floats) -> list[Floats]:
-    point = objective.newton_point(rows, objective.constant(score), np.zeros_like(score))
+def _newton_direction(objective: Objective, rows: Rows, start: Start) -> list[_Direction]:
+    scores, floor = objective.constant(start.score), np.zeros_like(start.score)
+    point = objective.at(start.learnt).newton_point(rows, scores, floor)
     residual, weight = (np.asarray(column.sum(axis=0)) for column in point[:2])
-    return [np.where(weight > 0, residual / weight, residual / len(objective.labels))]
+    return [(np.where(weight > 0, residual / weight, residual / len(scores)), 0.0)]
 
 
 def _probe(objective: Objective, rows: Rows, score: float) -> _Probe:
@@ -129,13 +141,14 @@ def _is_unbounded(first: _Probe, best: _Probe, n_expansions: int) -> bool:
 
 def _is_asymptote(probe: Callable[[float], _Probe], first: _Probe, best: _Probe) -> bool:
     """Whether the infimum lies at infinity, where the loss is flat and nothing can be learnt."""
-    return probe(2 * best.score - first.score).risk <= best.risk + _TOLERANCE * min(
-        first.size, 1e3 * best.size
-    )
+    slack = _TOLERANCE * min(first.size, 1e3 * best.size)
+    return probe(2 * best.score - first.score).risk <= best.risk + slack
 
 
 def _labels_vary(objective: Objective) -> bool:
-    return bool(np.any(objective.label_range.low < objective.label_range.high))
+    varies, loss = objective.label_range.low < objective.label_range.high, objective.loss
+    has_target = loss.program.loss.target is not None
+    return bool(varies[loss.convention.layout.target] if has_target else np.any(varies))
 
 
 def _values(sample: Objective) -> Floats:
@@ -158,7 +171,7 @@ def _descend(
 ) -> tuple[_Probe, int]:
     """Take Newton steps while they shrink fast; else double the stride, or halve the bracket."""
     wall = None  # The minimum lies between `best` and here.
-    last, n_expansions = math.inf, 0
+    last, n_expansions, size = math.inf, 0, best.size
     for _ in range(200):
         newton = abs(best.slope) / best.curvature if best.curvature > 0 else math.inf
         room = 4 * max(spread, abs(best.score), 1.0) if wall is None else abs(wall - best.score)
@@ -170,7 +183,7 @@ def _descend(
             stride = room / 2
         score = best.score - math.copysign(stride, best.slope)
         # A stride that is still doubling says nothing of what is left to gain.
-        negligible = (tolerance if is_newton or wall is not None else _TOLERANCE) * best.size
+        negligible = (tolerance if is_newton or wall is not None else _TOLERANCE) * size
         if not abs(best.slope) * stride > negligible or n_expansions >= 60:
             return best._replace(score=score) if is_newton else best, n_expansions
         trial, last = probe(score), stride

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,12 @@ class Program:
     identity: Hashable
 
 
+class Ray(NamedTuple):
+    origin: Array  # a score
+    direction: Array
+    drift: Array  # of the learnt parameters, or `None`
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TracedLoss:
@@ -32,14 +38,15 @@ class TracedLoss:
     floats: dict[str, Array]
     learnt: Array  # the learnt parameters, unconstrained; `None` if there are none
     program: Program = field(metadata={"static": True})
-    # If present, the loss takes a number `t`, and its score is `origin + t * direction`.
-    line: tuple[Array, Array] | None = None
+    line: Ray | None = None  # If present, the loss takes a number: how far along this it is.
 
     def __call__(self, y: Array, z: Array) -> Array:
         if self.line is not None:
-            origin, direction = self.line
+            origin, direction, drift = self.line
+            learnt = None if drift is None else self.learnt + z * drift
             rows = y.shape[:1] if self.convention.is_grouped else ()
             z = jnp.broadcast_to(origin + z * direction, (*rows, *self.convention.shape))
+            return replace(self, learnt=learnt, line=None)(y, z)
         loss = self.program.loss.with_params(**self.floats, **self.parameters())
         return jnp.asarray(self.convention.call(loss, y, z), float)
 
@@ -54,8 +61,9 @@ class TracedLoss:
     def parameters(self, xp: Any = jnp) -> dict[str, Array]:
         return {} if self.learnt is None else unflatten(self.program.loss.learnt, self.learnt, xp)
 
-    def along(self, origin: Array, direction: Array) -> Self:
-        return replace(self, line=(origin, direction))
+    def along(self, origin: Array, direction: Array, drift: Array = 0.0) -> Self:
+        drift = None if self.learnt is None else np.broadcast_to(drift, self.learnt.shape)
+        return replace(self, line=Ray(origin, direction, drift))
 
     def slope(self, y: Array, z: Array) -> Array:
         return jax.grad(self, 1)(y, z)

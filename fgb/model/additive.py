@@ -60,11 +60,12 @@ class Model:
     terms: tuple[Term, ...] = ()
     outputs: tuple[str, ...] | None = None  # their names, if the loss gave them any
     distribution: str | None = None  # the family whose parameters `predict` returns, if any
+    start_parameters: Parameters | None = None  # the loss's learnt ones, before the first round
 
     @property
     def parameters(self) -> Parameters:
         """The loss's learnt parameters."""
-        return (self.terms[-1].parameters if self.terms else None) or {}
+        return (self.terms[-1].parameters if self.terms else self.start_parameters) or {}
 
     def predict(self, X: Any, n_jobs: int | None = None, device: DeviceName = "auto") -> Floats:
         """The link's inverse, applied to the raw scores."""

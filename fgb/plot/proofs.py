@@ -1,5 +1,6 @@
 """Pictures of a loss, and of what was proved about its risk."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -92,10 +93,11 @@ def step(
     if not (taken := float(model.history_["step"][index])):
         raise ValueError(f"The round at index {index} took no step.")
     if isinstance(model, FGBClassifier):
-        _, y, sample_weight = encode_like(model, model.loss_, y, sample_weight)
+        *_, y, sample_weight = encode_like(model, model.loss_, y, sample_weight)
     stages = list(islice(model.model_.staged_predict_raw(X), max(index - 1, 0), index + 1))
     before, after = [np.full_like(stages[0], model.model_.start), *stages][-2:]
-    loss = model.loss_.with_params(**model.model_.terms[max(index - 1, 0)].parameters or {})
+    earlier = replace(model.model_, terms=model.model_.terms[:index])
+    loss = model.loss_.with_params(**earlier.parameters)
     return line(loss, y, before, (after - before) / taken, taken, sample_weight, ax=ax)
 
 

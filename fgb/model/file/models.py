@@ -29,6 +29,7 @@ def write_model(model: Model) -> dict[str, Any]:
         "names": None if names is None else to_literal(list(names)),
         "columns": [_write_field(field) for field in fields],
         "start": np.asarray(model.start, float),
+        "start_parameters": _write_parameters(model.start_parameters),
         "outputs": model.outputs,
         "link": _write_link(model.link),
         "distribution": model.distribution,
@@ -58,6 +59,7 @@ def read_model(entry: Entry) -> Model:
         terms,
         outputs,
         entry["distribution"].optional(Entry.text),
+        entry["start_parameters"].optional(_read_parameters),
     )
 
 
@@ -76,12 +78,11 @@ def _read_field(entry: Entry) -> Field:
 
 
 def _write_term(term: Term) -> dict[str, Any]:
-    parameters = {k: np.asarray(v, float) for k, v in (term.parameters or {}).items()}
     return {
         "predictor": write_predictor(term.predictor),
         "steps": np.asarray(term.steps, float),
         "cover": np.asarray(term.cover, float) if _count_leaves(term.predictor) else None,
-        "parameters": parameters or None,
+        "parameters": _write_parameters(term.parameters),
     }
 
 
@@ -102,6 +103,10 @@ def _count_leaves(predictor: Predictor) -> int:
     if isinstance(predictor, Picked):
         return _count_leaves(predictor.predictor)
     return len(predictor.leaf) + 1 if isinstance(predictor, Tree) else 0
+
+
+def _write_parameters(parameters: Parameters | None) -> Parameters | None:
+    return {name: np.asarray(value, float) for name, value in (parameters or {}).items()} or None
 
 
 def _read_parameters(entry: Entry) -> Parameters:
