@@ -56,7 +56,11 @@ class Verification:
         if not self.is_whole:
             return "Verification(failed: the model and its history differ in length)"
         first = int(np.argmin(proved & matches))
-        fault = "differs from its record" if proved[first] else "is not proved to descend"
+        fault = (
+            "differs from its record, as it would with other rows or weights"
+            if proved[first]
+            else "is not proved to descend"
+        )
         return f"Verification(failed: the round at index {first} {fault})"
 
 

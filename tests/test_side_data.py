@@ -153,6 +153,17 @@ def test_a_group_loss_is_its_mean_over_groups_and_each_step_is_proved(learner):
     assert fgb.verify(model, X, QUERIES, weights).ok
 
 
+def test_a_loss_that_expects_zeros_as_padding_gets_them():
+    @fgb.loss(group="query")
+    def shares(y, z, mask):
+        wanted = y["relevance"] / (y["relevance"].sum() + 1)
+        return -jnp.sum(wanted * jax.nn.log_softmax(z, where=mask), where=mask)
+
+    groups = QUERIES.groupby("query")["relevance"]
+    expected = (groups.sum() / (groups.sum() + 1) * np.log(groups.size())).mean()
+    assert fgb.risk(shares, QUERIES, 0.0) == approx(expected)
+
+
 def test_ndcg_matches_scikit_learns_with_ties():
     model = FGBRanker(listnet, learner=Trees(max_depth=2), n_estimators=3).fit(X, QUERIES)
     scores, gains = model.predict(X), 2.0 ** QUERIES["relevance"].to_numpy() - 1
@@ -198,17 +209,23 @@ def test_the_whole_sample_can_be_one_group():
         (FGBRegressor(poisson), CLAIMS.assign(note="a"), None, r"y\['note'\].*text"),
         (FGBRegressor(fgb.losses.Normal()), CLAIMS, None, "one label a row"),
         (FGBClassifier(fgb.losses.Ordinal(2)), np.where(COUNTS, "some", "none"), None, "ranks"),
+        (
+            FGBClassifier(fgb.loss(lambda y, z: y[0] * jnp.exp(-y[1] * z), target=1)),
+            np.c_[EXPOSURE, COUNTS > 3],
+            None,
+            r"-1 and \+1",
+        ),
         (FGBRanker(listnet), CLAIMS, None, "lacks the column 'query'"),
         (FGBRanker(listnet), QUERIES, EXPOSURE, "one weight a group"),
         (FGBRanker("squared"), QUERIES, None, "needs a loss with a column of groups"),
         (
-            FGBRanker(fgb.loss(lambda y, z, mask: jnp.sum((y - z) ** 2), group="query")),
+            FGBRanker(fgb.loss(lambda y, z, mask: jnp.sum((y - z + 1) ** 2), group="query")),
             QUERIES,
             None,
-            "scores of padding",
+            "changes when a group is padded",
         ),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_mistakes_are_named(model, y, weights, message):
     with pytest.raises(ValueError, match=message):

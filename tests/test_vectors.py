@@ -143,6 +143,15 @@ def test_other_step_rules_take_vectors(rule):
     assert_proved(model, X, THREE)
 
 
+def test_a_monotone_constraint_leaves_a_scale_free():
+    x = X[:, :1].clip(-2, 2)
+    y = 2 * x[:, 0] + np.exp(-x[:, 0] / 2) * NOISE[:, 0]
+    model = FGBRegressor(gaussian, learner=Trees(monotone=[1]), n_estimators=40).fit(x, y)
+    mu, log_sigma = model.predict(np.linspace(-1.5, 1.5, 50)[:, None]).T
+    assert np.diff(mu).min() >= 0
+    assert log_sigma[0] - log_sigma[-1] > 1
+
+
 def test_the_history_of_vector_rounds_can_be_recomputed():
     weights = np.exp(NOISE[:, 0])
     model = FGBClassifier(n_estimators=5).fit(X, NINE, weights)
@@ -197,6 +206,8 @@ def test_class_weights_are_sample_weights():
     [
         (FGBClassifier("hinge"), THREE, "one score a class"),
         (FGBClassifier(fgb.loss(fgb.losses.softmax, outputs=4)), THREE, "each of the 3 classes"),
+        (FGBClassifier(lambda y, z: jax.nn.logsumexp(-z) + z[y]), THREE, "sign of `z`"),
+        (FGBClassifier(learner=Trees(monotone={0: 1})), THREE, "several classes"),
         (FGBClassifier(class_weight={7: 2}), THREE, r"names \[7\]"),
         (FGBClassifier(fgb.losses.Ordinal(4)), THREE, "with 2 entries"),
         (FGBRegressor(fgb.loss(fgb.losses.softmax, outputs=2)), THREE, "from 0 to 1.*row"),
@@ -205,7 +216,7 @@ def test_class_weights_are_sample_weights():
         (FGBRegressor(lambda y, z: (y - z[0]) ** 2), SIGNAL, r"outputs=\.\.\."),
         (FGBRegressor(fgb.loss(lambda y, z: (y * z).sum(), outputs=2)), X[:, 0] + 3, "unbounded"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_mistakes_are_named(model, y, message):
     with pytest.raises((TypeError, ValueError), match=message):

@@ -167,14 +167,10 @@ def _propose(
     line = leaves.line(leaves.newton(given.outputs, pace))
     step = rule(line, rate)
     if given.project is not None:  # Each leaf's own step may have broken the learner's constraint.
-        values, weights = line.values(step.proof.steps), leaves.stiffness + leaves.penalty
-        if values.ndim == 1:
-            allowed = given.project(values, weights)
-        else:
-            allowed = xp.stack(list(map(given.project, values.T, weights.T)), axis=1)
+        steps = leaves.projected(given.project, line.values(step.proof.steps))
         if line.heading is not None:
-            line = leaves.line(allowed)
-        steps = allowed if line.heading is None else line.proposal
+            line = leaves.line(steps)
+            steps = line.proposal
         step = step._replace(proof=prove_together(line, steps, step.proof.kind))
     return _Proposal(given.predictor, leaves.cover, line, step)
 

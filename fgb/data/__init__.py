@@ -2,7 +2,7 @@
 
 from fgb.data.classes import Classes
 from fgb.data.dataset import Dataset, read_datasets
-from fgb.data.labels import ALL, Layout, Roles, column_of, in_order, named_columns, read_labels
+from fgb.data.labels import ALL, Layout, Roles, column_of, in_order, keyed_columns, read_labels
 from fgb.data.schema import Schema, Table
 from fgb.data.vectors import read_numbers, read_weights
 
@@ -16,7 +16,7 @@ __all__ = [
     "Table",
     "column_of",
     "in_order",
-    "named_columns",
+    "keyed_columns",
     "read_datasets",
     "read_labels",
     "read_numbers",

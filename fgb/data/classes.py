@@ -7,7 +7,7 @@ import numpy as np
 
 from fgb.arrays import Array, float64
 from fgb.data.columns import Numbers
-from fgb.data.labels import MAX_CLASSES, Roles, column_of, count_columns, named_columns, read_labels
+from fgb.data.labels import MAX_CLASSES, Roles, column_of, count_columns, keyed_columns, read_labels
 from fgb.data.vectors import read_levels, read_vector, read_weights
 from fgb.devices import is_on_accelerator, to_host
 
@@ -21,7 +21,7 @@ class Classes(NamedTuple):
     def find(cls, y: Any, target: Hashable | None, sample_weight: Any) -> tuple[Self, Any]:
         """The classes of the rows that have weight, and `y` with their numbers in their place."""
         if target is not None:
-            columns = named_columns(y)
+            columns = keyed_columns(y)
             values, numbers = _read_classes(column_of(columns, target), sample_weight)
             return cls(values, target, False), {**(columns or {}), target: numbers}
         if (width := count_columns(y)) > 1:
@@ -41,7 +41,7 @@ class Classes(NamedTuple):
             return y
         if self.target is None:
             return _encode(y, self.values, sample_weight, name)
-        columns = named_columns(y, name)
+        columns = keyed_columns(y, name)
         numbers = _encode(column_of(columns, self.target, name), self.values, sample_weight, name)
         return {**(columns or {}), self.target: numbers}
 

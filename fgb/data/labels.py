@@ -64,6 +64,13 @@ def named_columns(y: Any, name: str = "y") -> dict[Hashable, Any] | None:
     )
 
 
+def keyed_columns(y: Any, name: str = "y") -> dict[Hashable, Any] | None:
+    """`named_columns`, or else an array's columns by number."""
+    if (columns := named_columns(y, name)) is not None or (matrix := _as_matrix(y)) is None:
+        return columns
+    return dict(enumerate(matrix.T))
+
+
 def column_of(columns: Mapping[Hashable, Any] | None, key: Hashable, name: str = "y") -> Any:
     if columns is None:
         raise ValueError(f"The loss needs the column {key!r}, so {name} must be a frame with it.")
@@ -88,8 +95,9 @@ def read_labels(
     like: Layout | None = None,
 ) -> tuple[Array, Layout]:
     """Numbers, (rows,) or (rows, columns). With `like`, columns are matched to it by name."""
-    columns = named_columns(y if like is None else in_order(y, like.names, name), name)
+    y = y if like is None else in_order(y, like.names, name)
     is_named = roles.target is not None or roles.group not in (None, ALL)
+    columns = (keyed_columns if is_named else named_columns)(y, name)
     if is_named or (columns is not None and len(columns) > 1):
         labels, layout = _read_frame(columns, roles, n_rows, weights, name)
     elif (matrix := _as_matrix(y)) is not None:
@@ -109,9 +117,7 @@ def read_labels(
 
 
 def count_columns(y: Any) -> int:
-    if (columns := named_columns(y)) is not None:
-        return len(columns)
-    return 1 if (matrix := _as_matrix(y)) is None else matrix.shape[1]
+    return len(keyed_columns(y) or [y])
 
 
 def _as_matrix(y: Any) -> Array | None:

@@ -19,7 +19,7 @@ from fgb.devices import DeviceName
 from fgb.estimators.base import BaseFGB, warn_of_column_vector
 from fgb.fitted import FittedClassifier
 from fgb.losses import Loss, LossLike, log_loss, softmax
-from fgb.losses.probability import read_scores
+from fgb.losses.probability import read_scores, require_scores_favour_classes
 from fgb.losses.tracing import trace
 from fgb.model.links import NamedLink
 from fgb.settings import require_number
@@ -108,7 +108,9 @@ class FGBClassifier(ClassifierMixin, BaseFGB, FittedClassifier):  # type: ignore
         roles = loss.roles._replace(n_classes=classes.n_classes)
         datasets = read_datasets(roles, X, labels, sample_weight, X_val, y_val, sample_weight_val)
         warn_of_column_vector(y)
-        link, threshold = read_scores(booster.trace(datasets[0].layout))
+        traced = booster.trace(datasets[0].layout)
+        link, threshold = read_scores(traced)
+        require_scores_favour_classes(traced, datasets[0].labels)
         return self._train(
             booster,
             *datasets,

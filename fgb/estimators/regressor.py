@@ -53,7 +53,9 @@ class FGBRegressor(RegressorMixin, BaseFGB, FittedRegressor):  # type: ignore[mi
         is_direct = (convention.is_plain and not layout.shape) or convention.is_elementwise
         if not is_direct or predictions.shape != labels.shape:
             return self._negative_risk(X, y, sample_weight)
-        return float(r2_score(labels, predictions, sample_weight=sample_weight))
+        kept = slice(None) if weights is None else weights > 0
+        weights = None if weights is None else weights[kept]
+        return float(r2_score(labels[kept], predictions[kept], sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer, make_scorer
 from sklearn.pipeline import Pipeline
 
-from fgb.data import column_of, named_columns, read_numbers
+from fgb.data import column_of, keyed_columns, read_numbers
 from fgb.estimators.base import BaseFGB
 from fgb.estimators.ranker import mean_ndcg
 from fgb.losses import Loss
@@ -56,7 +56,7 @@ class _OfTarget:
     exposure: Hashable | None
 
     def __call__(self, estimator: Any, X: Any, y: Any, **options: Any) -> float:
-        columns, loss = named_columns(y), _loss_of(estimator)
+        columns, loss = keyed_columns(y), _loss_of(estimator)
         if loss.target is not None:
             y = np.asarray(column_of(columns, loss.target))
         elif columns is not None and np.ndim(estimator.predict(X)) == 1 and len(columns) > 1:

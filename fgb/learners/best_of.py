@@ -9,6 +9,7 @@ from fgb.arrays import Array, Floats
 from fgb.data import Table
 from fgb.learners.adapter import Regressor, as_learner
 from fgb.learners.protocol import Choice, Direction, Learner, Prepared
+from fgb.learners.trees.learner import Trees
 from fgb.model.parts import Encoders, Picked
 
 
@@ -31,7 +32,13 @@ class BestOf:
 
     def prepare(self, table: Table, sample_weight: Floats | None, threads: int) -> Prepared:
         encoders, members = [], {}
-        for name, learner in self._by_name().items():
+        learners = self._by_name()
+        if len({_constraints(learner) for learner in learners.values()}) > 1:
+            raise ValueError(
+                "The learners in `BestOf` must share their monotone and interaction constraints, "
+                "or one would break another's. Only `Trees` have any."
+            )
+        for name, learner in learners.items():
             encoder, features = learner.prepare(table, sample_weight, threads)
             encoders.append(encoder)
             members[name] = learner, features
@@ -61,3 +68,9 @@ class BestOf:
             seen[name] += 1
             named[name if seen[name] == 1 else f"{name} {seen[name]}"] = learner
         return named
+
+
+def _constraints(learner: Learner) -> str:
+    return repr(
+        (learner.monotone, learner.interactions) if isinstance(learner, Trees) else (None, None)
+    )

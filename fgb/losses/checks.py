@@ -19,9 +19,6 @@ NAN_GRADIENT_ADVICE = (
     "`jnp.where(z > 0, jnp.log(jnp.where(z > 0, z, 1.0)), 0.0)`. Overflow does the same: write "
     "`jnp.logaddexp(0, z)` for `jnp.log(1 + jnp.exp(z))`."
 )
-_PADDING_ADVICE = (
-    " On padding, `mask * term` is NaN if the term is infinite: write `jnp.where(mask, term, 0.0)`."
-)
 WRONG_GRADIENT = (
     "The loss's gradient points against its values, so no step along it can be proved. Check any "
     "`custom_jvp`, `custom_vjp` or `stop_gradient` in it."
@@ -49,7 +46,6 @@ def checked_start(
         )
     if not point.residual.any():
         _require_gradient(objective, rows, score)
-    _require_mask(objective, rows, score)
     return objective, score
 
 
@@ -70,7 +66,6 @@ def _require_defined(objective: Objective, rows: Rows, score: Array, origin: Arr
             f"The loss `{name}` is not finite (NaN or infinite) for {describe_first(bad_value)}, "
             "and no other score that was tried suits all rows. Check that these labels are in the "
             "loss's domain, guard logarithms and divisions, and see that nothing overflows."
-            + (_PADDING_ADVICE if objective.groups is not None else "")
         )
     # A derivative that is undefined at one point alone, as that of sqrt(r**2) is, does no harm.
     if bad_slope.any():
@@ -167,18 +162,6 @@ def _require_gradient(objective: Objective, rows: Rows, start: Array) -> None:
         "labels: raise it. If it ignores the score, or passes it through a step such as a "
         "comparison or `round`, use a smooth surrogate."
     )
-
-
-def _require_mask(objective: Objective, rows: Rows, start: Array) -> None:
-    for batch in objective.groups.batches if objective.groups else ():
-        labels, mask = (np.asarray(column[:8]) for column in (batch.labels, batch.mask))
-        scores = start + 1e-3 * np.random.default_rng(0).random((*mask.shape, *np.shape(start)))
-        sizes = np.nan_to_num(np.abs(slopes(objective.loss, rows, labels, scores)))
-        if sizes[~mask].sum() > 1e-9 * sizes[mask].sum():
-            raise ValueError(
-                f"The loss `{objective.loss.name}` depends on the scores of padding. Leave out the "
-                "rows whose `mask` is False, as in `jnp.sum(terms, where=mask)`."
-            )
 
 
 def as_text(value: Array) -> str:

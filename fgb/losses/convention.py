@@ -97,7 +97,7 @@ def settle(loss: Loss, layout: Layout) -> Convention:
     for convention in _ways_to_pass_labels(loss, first_guess(loss, layout)):
         try:
             shape = _result_shape(loss, convention)
-        except (TypeError, KeyError, IndexError, AttributeError) as error:
+        except (TypeError, KeyError, IndexError, AttributeError, ValueError) as error:
             errors.append(error)
             continue
         return _with_outputs(loss, convention, shape)
@@ -133,7 +133,8 @@ def _with_outputs(loss: Loss, convention: Convention, result: Any) -> Convention
         if convention.layout.n_classes > 2:
             advice = (
                 f"With {convention.layout.n_classes} classes it gets the class's number and one "
-                "score a class. For a loss of two classes, use `OneVsRestClassifier`."
+                "score a class. For a loss of two classes, use `OneVsRestClassifier`; for one "
+                'of ordered classes, declare `link="ordinal"`.'
             )
         raise ValueError(
             f"The loss `{loss.name}` returned {result} for one "
@@ -178,8 +179,8 @@ def _explained(loss: Loss, layout: Layout, errors: list[Exception]) -> Exception
         names: list[Hashable] = list(layout.names or ())
         return ValueError(f"The loss `{loss.name}` reads {key!r}, but y has the columns {names}.")
     given = f"the columns {list(layout.names)}" if layout.names else f"shape {layout.shape}"
-    return TypeError(
+    return (ValueError if isinstance(errors[-1], ValueError) else TypeError)(
         f"The loss `{loss.name}` failed on a `y` with {given} and a `z` with shape "
         f"{first_guess(loss, layout).shape}: {errors[-1]!r}. Named columns need a frame as `y`, "
-        "and several scores need `fgb.loss(outputs=...)`."
+        "one label among several needs `target=`, and several scores need `fgb.loss(outputs=...)`."
     )

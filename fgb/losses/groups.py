@@ -1,21 +1,22 @@
 """Rows that share one loss. A group is handled as a single row whose score is a vector."""
 
-from collections.abc import Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fgb.arrays import Array, Floats
-from fgb.data import Layout
-from fgb.rows import Row, Rows, Stage, as_column
+from fgb.losses.tracing import TracedLoss
+from fgb.rows import HostRows, Row, Rows, Stage, as_column
 
 _SMALLEST_SIZE = 32
+_TRIAL_SIZE = 8
 
 
 class Batch(NamedTuple):
     """Groups that are padded to one size."""
 
-    members: Array  # (groups, size) rows; the last is repeated as padding
+    members: Array  # (groups, size) rows; the last is repeated to fill the size
     mask: Array  # (groups, size)
     labels: Array  # (groups, size, columns), with the mask as the last column
     weights: Array  # (groups,)
@@ -32,11 +33,9 @@ class Groups(NamedTuple):
     scale: Array  # a group's weight over that of its rows
 
     @classmethod
-    def of(
-        cls, labels: Floats, weights: Floats | None, layout: Layout, order_by: Hashable | None
-    ) -> Self:
+    def of(cls, loss: TracedLoss, labels: Floats, weights: Floats | None) -> Self:
         """Weights are scaled so that a sum over groups, divided by the rows, is their mean."""
-        n_rows = len(labels)
+        n_rows, layout, order_by = len(labels), loss.convention.layout, loss.program.loss.order_by
         group = labels[:, -1] if layout.has_groups else np.zeros(n_rows)
         if order_by is not None and order_by not in (layout.names or ()):
             raise ValueError(f"The loss orders its rows by {order_by!r}, but y has no such column.")
@@ -53,14 +52,14 @@ class Groups(NamedTuple):
         own *= scale
 
         batches, position, offset = [], np.empty(n_rows, np.intp), 0
-        padded = _padded_sizes(sizes)
+        padded, table = _padded_sizes(sizes), labels.reshape(n_rows, -1)
+        pad = _choose_padding(loss, table[order])
         for size in np.unique(padded):
             chosen = padded == size
             last = sizes[chosen, None] - 1
             members = order[starts[chosen, None] + np.minimum(np.arange(size), last)]
             mask = np.arange(size) <= last
-            with_mask = np.dstack([labels.reshape(n_rows, -1)[members], mask])
-            batches.append(Batch(members, mask, as_column(with_mask), as_column(own[chosen])))
+            batches.append(Batch(members, mask, pad(table[members], mask), as_column(own[chosen])))
             position[members[mask]] = offset + np.flatnonzero(mask)
             offset += mask.size
         return cls(tuple(batches), position, scale)
@@ -80,6 +79,46 @@ class Groups(NamedTuple):
 
         kept, summed = (zip(*parts, strict=True) for parts in zip(*results, strict=True))
         return Row(tuple(map(joined, kept)), tuple(map(sum, summed)))
+
+
+def _with_copies(labels: Floats, mask: Array) -> Floats:
+    return as_column(np.dstack([labels, mask]))
+
+
+def _with_zeros(labels: Floats, mask: Array) -> Floats:
+    return _with_copies(np.where(mask[..., None], labels, 0.0), mask)
+
+
+def _choose_padding(loss: TracedLoss, table: Floats) -> Callable[[Floats, Array], Floats]:
+    """Labels for the padding that leave the loss as it is without any, in a trial on some rows.
+
+    Copies stay in the loss's domain. Zeros suit a loss that sums its labels without the mask.
+    """
+    places = np.arange(_SMALLEST_SIZE)
+    firsts = np.linspace(0, max(len(table) - _TRIAL_SIZE, 0), 16).astype(int)
+    labels = table[
+        np.minimum(firsts[:, None] + np.minimum(places, _TRIAL_SIZE - 1), len(table) - 1)
+    ]
+    mask = np.tile(places < _TRIAL_SIZE, (len(firsts), 1))
+    scores = np.random.default_rng(0).uniform(0.5, 1.5, (*mask.shape, *loss.convention.shape))
+    scores[~mask] = 0.0
+
+    def losses(labels: Floats) -> Floats:
+        return HostRows().map(_value, loss, labels, as_column(scores[:, : labels.shape[1]])).kept[0]
+
+    bare = losses(_with_copies(labels[:, :_TRIAL_SIZE], mask[:, :_TRIAL_SIZE]))
+    for pad in _with_copies, _with_zeros:
+        if np.isclose(losses(pad(labels, mask)), bare, 1e-6, 1e-12)[np.isfinite(bare)].all():
+            return pad
+    raise ValueError(
+        f"The loss `{loss.name}` changes when a group is padded. Leave out the rows whose `mask` "
+        "is False, as in `jnp.sum(terms, where=mask)` or `jnp.mean(terms, where=mask)`. "
+        "Multiplying by the mask will not do if a term is infinite there."
+    )
+
+
+def _value(loss: TracedLoss, y: Array, z: Array) -> Row:
+    return Row(kept=(loss(y, z),))
 
 
 def _padded_sizes(sizes: Array) -> Array:

@@ -34,10 +34,7 @@ class Objective(NamedTuple):
     @classmethod
     def of(cls, loss: TracedLoss, labels: Array, weights: Floats | None) -> Self:
         labels, weights = as_column(labels), None if weights is None else as_column(weights)
-        layout, is_grouped = loss.convention[:2]
-        groups = (
-            Groups.of(labels, weights, layout, loss.program.loss.order_by) if is_grouped else None
-        )
+        groups = Groups.of(loss, labels, weights) if loss.convention.is_grouped else None
         return cls(loss, labels, weights, Interval(labels.min(0), labels.max(0)), None, groups)
 
     def at(self, learnt: Array) -> Self:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fgb.arrays import float64
+from fgb.arrays import Array, float64
 from fgb.data import Layout
 from fgb.losses.checks import require_both_classes_matter, slopes
 from fgb.losses.objective import Objective
@@ -51,6 +51,28 @@ def read_scores(traced: TracedLoss) -> Reading:
         require_both_classes_matter(traced, rows)
         link = loss.link or _derive_link(traced, rows)
         return Reading(link, _even_score(traced, rows) if link is None else link.even_score)
+
+
+def require_scores_favour_classes(loss: TracedLoss, labels: Array) -> None:
+    """For side data or many classes: on some real rows, a higher score must suit its class."""
+    convention = loss.convention
+    if convention.is_plain or convention.is_grouped or not convention.layout.n_classes:
+        return
+    some = np.array(labels[:: max(len(labels) // 64, 1)], float)
+    towards_second = np.subtract(*np.eye(2, convention.shape[0])[::-1]) if convention.shape else 1.0
+    scores = np.multiply.outer([[-2.0], [0.3], [2.0]], towards_second)
+    losses = []
+    with float64():
+        for label in 0, 1:
+            convention.layout.target_of(some)[:] = label
+            losses.append(Objective.of(loss, some, None).row_losses(HostRows(), scores))
+    rise = np.nansum(np.diff(np.subtract(*losses), axis=0))
+    if rise <= 0 or any((own == own[0]).all() for own in losses):
+        raise ValueError(
+            f"The loss `{loss.name}` does not favour a class as its score rises, or ignores the "
+            "scores of one class. Check the sign of `z`. Classes are numbered from 0, so a formula "
+            "for labels -1 and +1 needs `2 * y - 1`."
+        )
 
 
 def _even_score(loss: TracedLoss, rows: Rows) -> float:

@@ -171,7 +171,7 @@ def _descend(
 ) -> tuple[_Probe, int]:
     """Take Newton steps while they shrink fast; else double the stride, or halve the bracket."""
     wall = None  # The minimum lies between `best` and here.
-    last, n_expansions, size = math.inf, 0, best.size
+    last, n_expansions, least_size = math.inf, 0, 1e-20 * best.size
     for _ in range(200):
         newton = abs(best.slope) / best.curvature if best.curvature > 0 else math.inf
         room = 4 * max(spread, abs(best.score), 1.0) if wall is None else abs(wall - best.score)
@@ -182,6 +182,7 @@ def _descend(
         else:
             stride = room / 2
         score = best.score - math.copysign(stride, best.slope)
+        size = max(best.size, least_size)  # A loss may fall towards zero for ever.
         # A stride that is still doubling says nothing of what is left to gain.
         negligible = (tolerance if is_newton or wall is not None else _TOLERANCE) * size
         if not abs(best.slope) * stride > negligible or n_expansions >= 60:

@@ -1,5 +1,6 @@
 """What the rows of each leaf add up to, and the Newton step that follows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -85,6 +86,20 @@ class Leaves:
         along = xp.einsum("lka,lk->la", axes, scale * self.residual)
         along = along / xp.maximum(xp.abs(curvatures), _LEAST_CURVATURE)
         return scale * xp.einsum("lka,la->lk", axes, along)
+
+    def projected(self, project: Callable[[Array, Array], Array], values: Array) -> Array:
+        """The nearest values that a constraint allows. Of named outputs, it binds the first."""
+        weights, loss = self.stiffness + self.penalty, self.objective.loss
+        if values.ndim == 1:
+            return project(values, weights)
+        if loss.convention.is_indexed:
+            raise ValueError(
+                "A monotone constraint means nothing for the scores of several classes, of which "
+                "only differences matter. For ordered classes, use `fgb.losses.Ordinal`."
+            )
+        n_bound = 1 if isinstance(loss.program.loss.outputs, tuple) else values.shape[1]
+        bound = map(project, values.T[:n_bound], weights.T[:n_bound])
+        return self.rows.xp.stack([*bound, *values.T[n_bound:]], axis=1)
 
     def line(self, values: Array) -> Line:
         """The line whose proposal gives the leaves these values."""
