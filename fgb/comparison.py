@@ -133,6 +133,9 @@ def compare(
         clone(template).set_params(loss=e) if isinstance(e, Loss) else e for e in given.values()
     ]
     classifies = is_classifier(entrants[0])
+    has_outputs = any(isinstance(entry, Loss) and entry.outputs for entry in given.values())
+    if scoring is None and has_outputs and not classifies:
+        raise ValueError("A loss has several outputs, so pass a `scoring=` that reads them.")
     metric, scorer, sign = _metric(scoring, classifies)
     folds = [_folds(cv, X, y, groups, classifies, seed) for seed in range(n_seeds)]
 

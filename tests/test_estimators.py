@@ -28,12 +28,11 @@ UNREGULARISED = Trees(l2=0.0, min_samples_leaf=1)
 def expected_failures(estimator):
     if estimator.learner == UNREGULARISED:
         return {"check_class_weight_classifiers": "Leaves of one row ignore its weight."}
-    return {
-        "check_sample_weight_equivalence_on_dense_data": (
-            "The penalty and the leaf minimum count rows, so that the scale of the weights does "
-            "not matter; repeating a row therefore differs from weighting it."
-        )
-    }
+    reason = (
+        "The penalty and the leaf minimum count rows, so that the scale of the weights does not "
+        "matter; repeating a row therefore differs from weighting it."
+    )
+    return {f"check_sample_weight_equivalence_on_{k}_data": reason for k in ("dense", "sparse")}
 
 
 @parametrize_with_checks(

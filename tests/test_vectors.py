@@ -77,7 +77,7 @@ def test_a_very_rare_class_never_raises_the_risk(leaves):
     X, _ = wavy(4000)
     y = np.where(np.arange(4000) < 3, 2, X[:, 0] + NOISE.ravel()[:4000] > 0)
     learner = Trees(min_samples_leaf=1, l2=0.0, leaves=leaves)
-    model = FGBClassifier(learner=learner, learning_rate=0.3, n_estimators=60).fit(X, y)
+    model = FGBClassifier(learner=learner, learning_rate=0.3, n_estimators=120).fit(X, y)
     assert_descends(model)
     assert model.history_["risk"][-1] < 0.7 * model.initial_risk_
 
@@ -141,6 +141,20 @@ def test_other_step_rules_take_vectors(rule):
     model = FGBClassifier(step=rule, n_estimators=20, learning_rate=0.3).fit(X, THREE)
     assert model.history_["risk"][-1] < 0.7 * model.initial_risk_
     assert_proved(model, X, THREE)
+
+
+def test_a_scale_is_learnt_beside_a_location_that_has_a_kink():
+    @fgb.loss(outputs=("mu", "log_scale"), link=("identity", "log"))
+    def laplace(y, z):
+        return z.log_scale + jnp.abs(y - z.mu) * jnp.exp(-z.log_scale)
+
+    features, group = two_groups()
+    y = 1e4 * (20 * group + (1 + 2 * group) * np.random.default_rng(0).laplace(size=400))
+    medians = np.median(y.reshape(2, 200), axis=1)
+    scales = np.abs(y.reshape(2, 200) - medians[:, None]).mean(axis=1)
+    model = FGBRegressor(laplace, n_estimators=100).fit(features, y)
+    assert_allclose(model.predict([[0], [1]]), np.c_[medians, scales], rtol=0.02, atol=100)
+    assert_descends(model)
 
 
 def test_a_monotone_constraint_leaves_a_scale_free():

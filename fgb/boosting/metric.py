@@ -39,6 +39,7 @@ class Metric(NamedTuple):
     floor: Array | None = None  # keeps Newton weights positive
     smoothing: Smoothing | None = None
     restraint: Restraint | None = None  # for the parameters of a distribution
+    fisher: Array | None = None  # for those of them with no curvature: a factor on squared slopes
 
 
 def initial_metric(
@@ -55,15 +56,21 @@ def initial_metric(
     radius = _natural_radii(sample, rows, start, np.sign(point.residual))
     stiffness = np.where(force.any(axis=0), force.mean(axis=0) / radius, 1.0)[()]
     is_curved = weight > 0.01 * np.multiply.outer(weighted(sample.weights, 1.0), stiffness)
+    has_curvature = (force * is_curved).sum(axis=0) >= _CURVED_SHARE * force.sum(axis=0)
+    # Unlike class scores, a distribution's parameters differ in kind and in scale.
+    is_distribution = point.hessian is not None and not sample.loss.convention.is_indexed
+    if is_distribution and has_curvature.any() and objective.hessian is None:
+        square = (force**2).mean(axis=0)
+        fisher = np.where(has_curvature, 0.0, stiffness / square)
+        curvature = np.where(has_curvature, weight.mean(axis=0), stiffness)
+        restraint = Restraint(curvature, np.where(square > 0, curvature / square, 0.0))
+        return Metric(1e-12 * stiffness, None, restraint, fisher if fisher.any() else None)
     if (
         direction == "newton"
-        or np.mean((force * is_curved).sum(axis=0) >= _CURVED_SHARE * force.sum(axis=0)) >= 0.5
+        or np.mean(has_curvature) > 0.9
         or _redescends(sample, rows, start, point.residual, 16 * radius)
     ):
-        # Unlike class scores, a distribution's parameters differ in kind and in scale.
-        is_distribution = point.hessian is not None and not sample.loss.convention.is_indexed
-        restraint = _restraint(point) if is_distribution and objective.hessian is None else None
-        return Metric(1e-12 * stiffness, None, restraint)
+        return Metric(floor=1e-12 * stiffness)
     return Metric(smoothing=Smoothing(radius, _DAMPING * stiffness, np.float64(_WIDEST)))
 
 
@@ -76,7 +83,7 @@ def linearise(
 ) -> tuple[Point, Metric]:
     """The point at `scores`, and the metric for the point after it."""
     if metric.floor is not None:
-        point = objective.newton_point(rows, scores, metric.floor, spent)
+        point = objective.newton_point(rows, scores, metric.floor, metric.fisher, spent)
         return point._replace(restraint=metric.restraint), metric
     if metric.smoothing is None:
         return objective.point(rows, scores, spent), metric
@@ -85,7 +92,7 @@ def linearise(
     mapped = objective.map(
         rows, _secant_row, (objective.loss, radius, damping), scores, spent=spent
     )
-    point = Point.collect(scores, mapped, damping=damping, true_residual=mapped.kept[2])
+    point = objective.collect(scores, mapped, damping=damping, true_residual=mapped.kept[2])
     force, risen, faded = mapped.summed[-3:]
     covered = xp.maximum(risen, faded)
     # Square roots of bounded ratios steer the radius without making it swing.
@@ -110,11 +117,6 @@ def adapt(metric: Metric, line: Line) -> Metric:
     )
     reach = metric.smoothing.reach * xp.where(signal > 1.5 * error, 1.05, 0.8)
     return Metric(smoothing=metric.smoothing._replace(reach=xp.clip(reach, 1e-3, _WIDEST)))
-
-
-def _restraint(start: Point) -> Restraint:
-    curvature, square = start.weight.mean(axis=0), (start.residual**2).mean(axis=0)
-    return Restraint(curvature, np.where(square > 0, curvature / square, 0.0))
 
 
 def _natural_radius(sample: Objective, rows: Rows, start: Array, downhill: Floats) -> Array:

@@ -46,6 +46,9 @@ def checked_start(
         )
     if not point.residual.any():
         _require_gradient(objective, rows, score)
+    if objective.loss.convention.layout.n_classes:
+        # A classifier's loss falls towards zero as a difference of terms that do not.
+        objective = objective._replace(resolution=np.float64(point.rounding))
     return objective, score
 
 

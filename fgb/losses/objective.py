@@ -30,6 +30,7 @@ class Objective(NamedTuple):
     # Known if the loss is a convex parabola in the score. For vectors it is along one direction.
     hessian: Array | None = None
     groups: Groups | None = None
+    resolution: Array = 0.0  # the least allowance for rounding
 
     @classmethod
     def of(cls, loss: TracedLoss, labels: Array, weights: Floats | None) -> Self:
@@ -69,14 +70,25 @@ class Objective(NamedTuple):
 
     def point(self, rows: Rows, scores: Array, spent: tuple[Array, ...] = ()) -> "Point":
         """The linearisation at `scores`, with the sample weights as its weights."""
-        return Point.collect(scores, self.map(rows, _first_order, self.loss, scores, spent=spent))
+        return self.collect(scores, self.map(rows, _first_order, self.loss, scores, spent=spent))
 
     def newton_point(
-        self, rows: Rows, scores: Array, floor: Array, spent: tuple[Array, ...] = ()
+        self,
+        rows: Rows,
+        scores: Array,
+        floor: Array,
+        fisher: Array | None = None,
+        spent: tuple[Array, ...] = (),
     ) -> "Point":
-        """With the positive part of the Hessian's diagonal, plus `floor`, in its weights."""
-        mapped = self.map(rows, _newton_row, (self.loss, floor), scores, spent=spent)
-        return Point.collect(scores, mapped, damping=floor, hessian=(*mapped.kept, None)[2])
+        """Weighted by the Hessian's diagonal where positive, `floor`, and `fisher * slope**2`."""
+        mapped = self.map(rows, _newton_row, (self.loss, floor, fisher), scores, spent=spent)
+        return self.collect(scores, mapped, damping=floor, hessian=(*mapped.kept, None)[2])
+
+    def collect(self, scores: Array, mapped: Row, **more: Array) -> "Point":
+        """From the result of mapping `point_row`."""
+        (residual, weight), (loss, size, n_undefined) = mapped.kept[:2], mapped.summed[:3]
+        risk, rounding = loss / len(scores), _ROUNDING * size / len(scores) + self.resolution
+        return Point(residual, weight, scores, risk, rounding, n_undefined, **more)
 
     def constant(self, score: Array) -> Floats:
         """The same score for every row, where the labels are."""
@@ -148,13 +160,6 @@ class Point(NamedTuple):
     def is_smoothed(self) -> bool:
         return self.true_residual is not None
 
-    @classmethod
-    def collect(cls, scores: Array, mapped: Row, **more: Array) -> Self:
-        """From the result of mapping `point_row`."""
-        (residual, weight), (loss, size, n_undefined) = mapped.kept[:2], mapped.summed[:3]
-        risk, rounding = loss / len(scores), _ROUNDING * size / len(scores)
-        return cls(residual, weight, scores, risk, rounding, n_undefined, **more)
-
 
 def point_row(sample_weight: Array, z: Array, value: Array, slope: Array, weight: Array) -> Row:
     """One row's share of a `Point`."""
@@ -197,9 +202,15 @@ def _first_order(loss: TracedLoss, y: Array, weight: Array, z: Array) -> Row:
     return point_row(weight, z, *jax.value_and_grad(loss, 1)(y, z), jnp.ones_like(z))
 
 
-def _newton_row(shared: tuple[TracedLoss, Array], y: Array, weight: Array, z: Array) -> Row:
-    loss, floor = shared
+def _newton_row(shared: tuple[TracedLoss, Array, Array], y: Array, weight: Array, z: Array) -> Row:
+    loss, floor, fisher = shared
     value, slope, diagonal, triangle = second_order(loss, y, z)
+    if fisher is not None and triangle is not None:
+        stand_in = positive(fisher * slope**2)
+        diagonal, triangle = (
+            diagonal + stand_in,
+            triangle + jnp.diag(stand_in)[np.triu_indices(len(z))],
+        )
     row = point_row(weight, z, value, slope, positive(diagonal) + floor)
     if triangle is None:
         return row

@@ -91,7 +91,7 @@ class Line:
 
     def survey(self, steps: Array, wanted: Array, reach: Array = 1.0) -> Survey:
         """The cheapest bounds that are likely to do. A tree's need no pass over the rows."""
-        xp, (loss, _, _, labels, hessian, _) = self.rows.xp, self.objective
+        xp, (loss, _, _, labels, hessian) = self.rows.xp, self.objective[:5]
         if hessian is not None and loss.convention.is_scalar:
             size = xp.full(len(steps), hessian)
             return Survey(size, size, xp.ones(len(steps), bool))
