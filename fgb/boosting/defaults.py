@@ -13,7 +13,7 @@ from fgb.learners import Trees
 from fgb.losses.objective import Objective
 from fgb.rows import HostRows
 
-_SHALLOW, _USUAL, _DEEP = 3, 6, 8
+_SHALLOW, _CAUTIOUS, _USUAL, _DEEP = 3, 4, 6, 8
 _MOST_LEAVES_TIMES_COLUMNS = 2**17  # Their histograms then take 128 MiB.
 _ROUNDS_TO_AVERAGE, _MOST_STRETCH = 400, 4
 _MOST_ROWS_TO_STRETCH = 200_000
@@ -25,15 +25,16 @@ def candidates(booster: Booster, data: Dataset) -> list[Any]:
     learner, n_rows = booster.method.learner, len(data.labels)
     if not isinstance(learner, Trees) or booster.direction == "gradient":  # The classic method.
         return [learner]
+    is_ridged = is_tame(booster, data)
     suited: dict[str, Any] = {
-        "max_depth": _depth(data),
-        "split_noise": 0.5 * min(5000 / n_rows, 1) ** (1 / 3),
+        "max_depth": _depth(data, is_ridged),
+        "split_noise": 0.6 * min(5000 / n_rows, 1) ** (1 / 3),
     }
-    if is_tame(booster, data):
+    if is_ridged:
         suited["l2"] = min(math.sqrt(n_rows) / 5, 20.0)
         suited["min_samples_leaf"] = min(max(n_rows // 200, 4), max(n_rows // 20, 1), 10)
     first = replace(learner, **{k: v for k, v in suited.items() if getattr(learner, k) is None})
-    if learner.max_depth is not None:
+    if learner.max_depth is not None or first.max_depth == _CAUTIOUS:
         return [first]
     return [first, replace(first, max_depth=_SHALLOW)]
 
@@ -62,10 +63,15 @@ def is_tame(booster: Booster, data: Dataset) -> bool:
         return objective.with_hessian(HostRows()).hessian is not None
 
 
-def _depth(data: Dataset) -> int:
+def _depth(data: Dataset, is_ridged: bool) -> int:
     """Many rows fill a deeper tree, and one that serves many classes must tell them all apart."""
     n_rows, n_columns = data.table.values.shape
-    wanted = _USUAL if n_rows < 3000 else _DEEP
-    wanted += 2 * (data.layout.n_classes > 5)
+    has_many_classes = data.layout.n_classes > 5
+    if data.layout.n_classes and not data.layout.shape:
+        # A common class adds little once it outnumbers the others.
+        n_rows = min(n_rows, 2 * (n_rows - int(np.bincount(data.labels.astype(int)).max())))
+        if n_rows < 1000 and not has_many_classes:  # Trials would pick a depth by chance.
+            return _CAUTIOUS
+    wanted = (_USUAL if n_rows < (3000 if is_ridged else 100_000) else _DEEP) + 2 * has_many_classes
     affordable = (_MOST_LEAVES_TIMES_COLUMNS // n_columns).bit_length() - 1
     return min(wanted, max(affordable, _USUAL))

@@ -86,24 +86,25 @@ class Training:
     def _try(self, boosters: list[Booster], data: Dataset, n_folds: int) -> tuple[Booster, Trial]:
         """The booster that does best on held-out rows, over as many folds as are cheap."""
         trials: dict[Booster, list[Trial]] = {}
-        budget = _CELLS_FOR_TRIALS / (data.table.values.size + _CELLS_PER_ROUND)
-        unseen = _FEWEST_ROWS_TO_CLASSIFY if data.layout.n_classes else 0
+        n_classes = data.layout.n_classes
+        n_scores = data.labels.size * (n_classes if n_classes > 2 else 1)
+        budget = _CELLS_FOR_TRIALS / (_count_cells(data, n_scores) + _CELLS_PER_ROUND)
+        unseen = _FEWEST_ROWS_TO_CLASSIFY if n_classes else 0
         for fold in range(n_folds):
             is_held = choose_held_out(data, self.booster.seed, fold)
+            unseen -= int(is_held.sum())
             for booster in boosters:
                 parts = (data.take(np.flatnonzero(is_held == held)) for held in (False, True))
                 _, trial = self._boost(booster, next(parts), next(parts), None, is_trial=True)
                 trials.setdefault(booster, []).append(trial)
                 budget -= len(trial.curve)
-                if budget <= 0 and fold == 0:
+                is_enough = budget <= 0 and unseen <= 0
+                if is_enough and fold == 0:  # Later folds are finished, to compare like with like.
                     break
-            unseen -= int(is_held.sum())
-            if budget <= 0 or fold == n_folds - 1:
-                best = min(trials, key=lambda booster: Trial.mean(trials[booster]).risk)
-                boosters, trials = [best], {best: trials[best]}
-                if unseen <= 0:
-                    break
-        return best, Trial.mean(trials[best])
+            if is_enough:
+                break
+        means = ((booster, Trial.mean(own)) for booster, own in trials.items())
+        return min(means, key=lambda pair: pair[1].risk)
 
     def _boost(
         self,
@@ -129,9 +130,7 @@ class Training:
             leave=bool(self.verbose),
         ) as progress:
             state = booster.start(data, held_out, earlier, quiet=is_trial, may_pace=not n_rounds)
-            n_cells = data.table.values.size + 10 * (
-                state.carry.point.scores.size - len(data.labels)
-            )
+            n_cells = _count_cells(data, state.carry.point.scores.size)
             batch = _batch_size(n_cells, state.placement.is_accelerated)
             progress.update(len(state.reports))
             if n_rounds is None:
@@ -173,6 +172,11 @@ def _changed(booster: Booster, learner: Any, rate: float | None = None) -> Boost
     changed.method = replace(booster.method, learner=learner)
     changed.learning_rate = rate or booster.learning_rate
     return changed
+
+
+def _count_cells(data: Dataset, n_scores: int) -> int:
+    """A measure of a round's work. Each further output costs as much as ten columns."""
+    return int(data.table.values.size + 10 * (n_scores - len(data.labels)))
 
 
 def _batch_size(n_cells: int, is_accelerated: bool) -> int:
