@@ -67,6 +67,7 @@ def test_a_crashed_fit_goes_on_from_its_checkpoint(loss, validation, tmp_path, m
     with pytest.raises(MemoryError):
         fit()
     assert on_disk == [7]
+    monkeypatch.undo()
     assert_same_fit(fit(), FGBRegressor(loss).fit(X, Y, **validation))
     assert rounds == [*range(1, len(rounds) + 1)]  # No round was fitted twice.
 

@@ -101,14 +101,23 @@ def _score_cuts(
                 sign = ordering(features.limits.signs[feature], cut > 0)
                 left = unpack(cumulative[cut] - side * missing, rules)
                 gains[cut] *= respects(sign, left, node, penalty)
-        if len(features.limits.luck):
-            luck = features.limits.luck[start_of_luck(feature, nodes.leaves[leaf].key) :]
-            handicap, doubtful = features.limits.handicaps[feature], doubtful_gain(node, penalty)
-            whole = cumulative[-1]
-            for cut in range(n_cuts):
-                is_new = cumulative[cut] != whole  # The others repeat cut 0.
-                gains[cut] = with_luck(gains[cut], luck[cut] * handicap, doubtful) * is_new
+    if len(features.limits.luck):
+        luck = features.limits.luck[start_of_luck(feature, nodes.leaves[leaf].key) :]
+        handicap, doubtful = features.limits.handicaps[feature], doubtful_gain(node, penalty)
+        _add_luck(scratch.gains, n_sides, cumulative, luck, handicap, doubtful)
     return n_cuts, n_sides * n_cuts
+
+
+@kernel
+def _add_luck(
+    gains: Array, n_sides: int, cumulative: Array, luck: Array, handicap: float, doubtful: float
+) -> None:
+    n_cuts, whole = len(cumulative) - 1, cumulative[-1]
+    for side in range(n_sides):
+        own = gains[side * n_cuts :]
+        for cut in range(n_cuts):
+            is_new = cumulative[cut] != whole  # The others repeat cut 0.
+            own[cut] = with_luck(own[cut], luck[cut] * handicap, doubtful) * is_new
 
 
 @kernel
