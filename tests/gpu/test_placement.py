@@ -84,7 +84,8 @@ def test_one_program_serves_batches_of_any_length_and_stops_where_the_cpu_does(s
     y = labels_for(logistic, signal)
 
     def fit(device, **settings):
-        model = fgb.FGBClassifier(learner=Trees(max_depth=2), device=device, **settings)
+        learner = Trees(max_depth=2, min_samples_leaf=10, l2=3, split_noise=0)
+        model = fgb.FGBClassifier(learner=learner, device=device, **settings)
         return model.fit(X[:70_000], y[:70_000], X_val=X[70_000:], y_val=y[70_000:])
 
     compiled = drivers.scan_chunk._cache_size()
