@@ -12,13 +12,14 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from fgb.arrays import Floats
-from fgb.boosting.booster import Booster, State
+from fgb.boosting.booster import Booster
 from fgb.boosting.defaults import candidates, final_rounds, is_tame
 from fgb.boosting.diagnosis import warn_of_trouble
 from fgb.boosting.drivers import CHUNK
 from fgb.boosting.fit import Fit
 from fgb.boosting.history import Report
 from fgb.boosting.placement import Placement
+from fgb.boosting.state import State
 from fgb.boosting.stopping import EarlyStopping, Trial
 from fgb.data import Dataset
 from fgb.data.splitting import N_FOLDS, choose_held_out
