@@ -6,6 +6,7 @@
 """
 
 import argparse
+import time
 from pathlib import Path
 
 import lightgbm
@@ -61,15 +62,16 @@ def likelihood(directory):
 
 
 def ngboost(directory, names=("kin8nm", "naval", "power", "protein")):
-    """The first split of the larger sets, on one thread."""
+    """The first split of the larger sets, in processor seconds."""
     for name in names:
         split = splits(directory, name)[0]
         our_likelihood(*split)  # This compiles.
-        (ours, own), (theirs, rival) = (
-            timed(our_likelihood, *split),
-            timed(their_likelihood, *split),
-        )
-        print(f"{name}: {own:.2f} in {ours:.1f} s; NGBoost {rival:.2f} in {theirs:.0f} s")
+        for fit in our_likelihood, their_likelihood:
+            start = time.process_time()
+            likelihood = fit(*split)
+            print(
+                f"{name}, {fit.__name__}: {likelihood:.2f} in {time.process_time() - start:.1f} s"
+            )
 
 
 def letter(directory):
