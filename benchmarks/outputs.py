@@ -2,7 +2,7 @@
 
     python -m benchmarks.outputs --data DIRECTORY [--only likelihood|ngboost|letter|width]
 
-"likelihood" is Table 1 of Duan et al. (2020), with fgb's default settings on every set.
+"likelihood" is Table 1 of Duan et al. (2020), with one setting of fgb for every set.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import fgb
 from benchmarks import tasks
 from benchmarks.speed import timed
 
+RATE = 0.2
 PUBLISHED = {
     "concrete": 3.04,
     "energy": 0.60,
@@ -38,7 +39,7 @@ def splits(directory, name):
 
 
 def our_likelihood(X, y, X_test, y_test):
-    model = fgb.FGBRegressor(fgb.losses.Normal(), n_jobs=1, verbose=False)
+    model = fgb.FGBRegressor(fgb.losses.Normal(), learning_rate=RATE, n_jobs=1, verbose=False)
     return -model.fit(X, y).score(X_test, y_test)
 
 

@@ -83,6 +83,7 @@ def test_other_learners_resume():
     [
         ({"n_estimators": 3}, (X, Y), "only adds rounds"),
         ({}, (X + 1, Y), "features differ"),
+        ({"n_estimators": "auto"}, (X[:99], Y[:99]), "features differ"),
         ({}, (X, Y + 1), "same rows, loss"),
         ({"loss": "absolute"}, (X, Y), "same rows, loss"),
         ({"learner": Linear()}, (X, Y), "kind of learner"),

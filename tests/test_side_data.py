@@ -252,3 +252,13 @@ def test_a_learnt_scale_needs_no_good_initial_value(unit):
 def test_a_constant_target_beside_side_data_gives_the_constant_model():
     model = FGBRegressor(poisson, n_estimators=3).fit(X, CLAIMS.assign(claims=0))
     assert model.predict(X).max() < 1e-6
+
+
+def test_probabilities_follow_a_learnt_temperature():
+    def tempered(y, z, scale=fgb.learn(1.0, positive=True)):
+        return jnp.logaddexp(0.0, scale * z) - y * scale * z
+
+    model = FGBClassifier(tempered, n_estimators=10).fit(X, COUNTS > 3)
+    assert model.parameters_["scale"] != approx(1, rel=0.1)
+    expected = special.expit(model.parameters_["scale"] * model.predict_raw(X))
+    assert_allclose(model.predict_proba(X)[:, 1], expected, atol=1e-4)

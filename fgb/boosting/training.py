@@ -90,6 +90,8 @@ class Training:
         n_classes = data.layout.n_classes
         n_scores = data.labels.size * (n_classes if n_classes > 2 else 1)
         budget = _CELLS_FOR_TRIALS / (_count_cells(data, n_scores) + _CELLS_PER_ROUND)
+        if self.booster.loss.outputs is not None:  # Whole Hessians and bounds on each row are dear.
+            budget /= 4
         unseen = _FEWEST_ROWS_TO_CLASSIFY if n_classes else 0
         for fold in range(n_folds):
             is_held = choose_held_out(data, self.booster.seed, fold)
@@ -122,6 +124,7 @@ class Training:
             stopping = EarlyStopping.for_trial(stopping.patience, held_out)
         limit = n_rounds or min(math.ceil(200 / rate), 20_000)
         callbacks, earlier = ((), None) if is_trial else (self.callbacks, self.earlier)
+        checkpoint = None if is_trial else self.checkpoint
         with tqdm(
             desc="choosing the number of rounds" if is_trial else "boosting",
             total=n_rounds,
@@ -147,22 +150,19 @@ class Training:
                     progress.update(room)
                     if n_rounds is None:
                         stopping.observe(report.validation for report in state.reports[-room:])
-                    if (
-                        self.checkpoint
-                        and not is_trial
-                        and time.monotonic() > saved_at + _SECONDS_BETWEEN_CHECKPOINTS
-                    ):
-                        self.checkpoint(state.as_fit())
+                    if checkpoint and time.monotonic() > saved_at + _SECONDS_BETWEEN_CHECKPOINTS:
+                        checkpoint(state.as_fit())
                         saved_at = time.monotonic()
                     if any([callback(state, report) for callback in callbacks]):  # noqa: C419
                         break
             finally:
                 fit = state.as_fit(None if n_rounds else stopping.best_count)
-                if is_trial and state.reports:  # Its rounds were not fitted to these rows.
-                    fit = fit._replace(memory=None)
-                self.keep(fit, booster)
-                if self.checkpoint and not is_trial and state.reports:
-                    self.checkpoint(state.as_fit())
+                if not is_trial:
+                    self.keep(fit, booster)
+                elif self.earlier is None:  # No fit can go on from rounds on part of the rows.
+                    self.keep(fit._replace(memory=None), booster)
+                if checkpoint and state.reports:
+                    checkpoint(state.as_fit())
         if not is_trial:
             warn_of_trouble(booster, state)
         return fit, Trial(np.array([report.validation for report in state.reports]), state.paces)

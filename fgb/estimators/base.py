@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -27,7 +27,6 @@ from fgb.fitted import FittedModel, load
 from fgb.learners import Trees
 from fgb.losses import Loss, LossLike, as_loss
 from fgb.model.additive import Model
-from fgb.model.links import Link
 from fgb.settings import require_integer
 from fgb.steps import Certified, StepRule
 from fgb.theory import risk
@@ -187,15 +186,13 @@ class BaseFGB(FittedModel, BaseEstimator):  # type: ignore[misc]
         booster: Booster,
         data: Dataset,
         held_out: Dataset | None,
-        link: Link | None = None,
-        **attributes: Any,
+        describe: Callable[[Model], dict[str, Any]] = lambda model: {},
     ) -> Self:
-        """Fit. The estimator changes only once there is a model to keep."""
+        """Fit. The estimator changes only once there is a model, which it may then `describe`."""
 
         def fill(estimator: BaseFGB, fit: Fit, used: Booster = booster) -> BaseFGB:
             estimator.__dict__.update(
-                attributes,
-                model_=dataclasses.replace(fit.model, link=link or fit.model.link),
+                {"model_": fit.model} | describe(fit.model),
                 loss_=booster.loss,
                 learner_=used.method.learner,
                 learning_rate_=used.learning_rate,

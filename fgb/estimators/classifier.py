@@ -21,6 +21,7 @@ from fgb.fitted import FittedClassifier
 from fgb.losses import Loss, LossLike, log_loss, softmax
 from fgb.losses.probability import read_scores, require_scores_favour_classes
 from fgb.losses.tracing import trace
+from fgb.model.additive import Model
 from fgb.model.links import NamedLink
 from fgb.settings import require_number
 from fgb.steps import StepRule
@@ -108,18 +109,23 @@ class FGBClassifier(ClassifierMixin, BaseFGB, FittedClassifier):  # type: ignore
         roles = loss.roles._replace(n_classes=classes.n_classes)
         datasets = read_datasets(roles, X, labels, sample_weight, X_val, y_val, sample_weight_val)
         warn_of_column_vector(y)
-        traced = booster.trace(datasets[0].layout)
-        link, threshold = read_scores(traced)
-        require_scores_favour_classes(traced, datasets[0].labels)
-        return self._train(
-            booster,
-            *datasets,
-            link,
-            classes_=classes.values,
-            has_probabilities_=link is not None,
-            is_multilabel_=classes.is_multilabel,
-            threshold_=threshold,
-        )
+        layout = datasets[0].layout
+        initial = read_scores(booster.trace(layout))
+        require_scores_favour_classes(booster.trace(layout), datasets[0].labels)
+
+        def describe(model: Model) -> dict[str, Any]:
+            link, threshold = initial
+            if loss.learnt and loss.link is None:  # What a score means depends on their values.
+                link, threshold = read_scores(trace(loss.with_params(**model.parameters), layout))
+            return {
+                "model_": replace(model, link=link or model.link),
+                "classes_": classes.values,
+                "has_probabilities_": link is not None,
+                "is_multilabel_": classes.is_multilabel,
+                "threshold_": threshold,
+            }
+
+        return self._train(booster, *datasets, describe)
 
     predict_proba = available_if(_has_probabilities)(FittedClassifier.predict_proba)
     staged_predict_proba = available_if(_has_probabilities)(FittedClassifier.staged_predict_proba)

@@ -40,7 +40,7 @@ class FGBRegressor(RegressorMixin, BaseFGB, FittedRegressor):  # type: ignore[mi
         )
         if not datasets[0].layout.shape:
             warn_of_column_vector(y)
-        return self._train(booster, *datasets, label_names_=datasets[0].layout.names)
+        return self._train(booster, *datasets, lambda _: {"label_names_": datasets[0].layout.names})
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² if `predict` estimates `y`; with side data or the like, minus the mean loss."""
