@@ -7,6 +7,8 @@
 
 import argparse
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import lightgbm
@@ -19,7 +21,7 @@ import fgb
 from benchmarks import tasks
 from benchmarks.speed import timed
 
-RATE = 0.2
+RATE = 0.15
 PUBLISHED = {
     "concrete": 3.04,
     "energy": 0.60,
@@ -76,23 +78,27 @@ def ngboost(directory, names=("kin8nm", "naval", "power", "protein")):
 
 
 def letter(directory):
-    """Rate 0.1, stopping early on a fifth of the training rows."""
+    """Stopping early on a fifth of the training rows."""
     X = pd.read_parquet(directory / "letter.parquet")
     is_test, y = X.pop("is_test"), X.pop("letter")
     is_held = ~is_test & (np.arange(len(y)) % 5 == 0)
     train, held = ((X[rows], y[rows]) for rows in (~is_test & ~is_held, is_held))
     stop = [lightgbm.early_stopping(30, verbose=False)]
     for threads in 1, 2:
-        ours = fgb.FGBClassifier(learning_rate=0.1, n_jobs=threads, verbose=False)
-        theirs = lightgbm.LGBMClassifier(n_estimators=2000, n_jobs=threads, verbose=-1)
-        for name, model, options in (
-            ("fgb, compiling", ours, {"X_val": held[0], "y_val": held[1]}),
-            ("fgb", ours, {"X_val": held[0], "y_val": held[1]}),
-            ("LightGBM", theirs, {"eval_set": [held], "callbacks": stop}),
+        ours = partial(fgb.FGBClassifier, n_jobs=threads, verbose=False)
+        theirs = partial(lightgbm.LGBMClassifier, n_estimators=2000, n_jobs=threads, verbose=-1)
+        ours(n_estimators=2).fit(*train, X_val=held[0], y_val=held[1])  # This compiles.
+        for rate, (name, kind, options) in product(
+            (0.1, 0.2),
+            [
+                ("fgb", ours, {"X_val": held[0], "y_val": held[1]}),
+                ("LightGBM", theirs, {"eval_set": [held], "callbacks": stop}),
+            ],
         ):
+            model = kind(learning_rate=rate)
             seconds, _ = timed(model.fit, *train, **options)
             loss = log_loss(y[is_test], model.predict_proba(X[is_test]))
-            print(f"{threads} threads, {name}: {loss:.4f} in {seconds:.2f} s")
+            print(f"{threads} threads, rate {rate}, {name}: {loss:.4f} in {seconds:.2f} s")
 
 
 def width(_):

@@ -88,10 +88,11 @@ class Training:
         """The booster that does best on held-out rows, over as many folds as are cheap."""
         trials: dict[Booster, list[Trial]] = {}
         n_classes = data.layout.n_classes
-        n_scores = data.labels.size * (n_classes if n_classes > 2 else 1)
-        budget = _CELLS_FOR_TRIALS / (_count_cells(data, n_scores) + _CELLS_PER_ROUND)
+        shape = self.booster.trace(data.layout).convention.shape
+        n_cells = _count_cells(data, len(data.labels) * math.prod(shape))
         if self.booster.loss.outputs is not None:  # Whole Hessians and bounds on each row are dear.
-            budget /= 4
+            n_cells *= 4
+        budget = _CELLS_FOR_TRIALS / (n_cells + _CELLS_PER_ROUND)
         unseen = _FEWEST_ROWS_TO_CLASSIFY if n_classes else 0
         for fold in range(n_folds):
             is_held = choose_held_out(data, self.booster.seed, fold)
