@@ -58,13 +58,14 @@ def race(task, depth=6, turns=3, among=None):
     goal = contenders.held_out_loss(task, scores)
 
     # This also compiles. A fit that goes on equals one that was never stopped.
-    model = contenders.ours(task, depth, warm_start=True)
-    while True:
+    model, best = contenders.ours(task, depth, warm_start=True), (np.inf, 0)
+    while best[0] > EQUAL * goal and model.n_estimators <= 500:
         loss = contenders.held_out_loss(task, model.fit(task.X, task.y).predict_raw(task.X_test))
-        if loss <= EQUAL * goal or model.n_estimators >= 500:
+        if loss > best[0]:  # It has begun to overfit.
             break
-        model.n_estimators += max(model.n_estimators // 20, 5)
-    model.warm_start = False
+        best = loss, model.n_estimators
+        model.n_estimators += model.n_estimators // 20
+    loss, model.n_estimators, model.warm_start = *best, False
     booster = fgb.Booster(model.loss, learner=model.learner)
 
     seconds = [
@@ -101,7 +102,8 @@ def small():
 
 def losses():
     for objective in list(contenders.OBJECTIVES)[2:]:
-        yield race(tasks.synthetic(objective, 100_000), turns=1)
+        among = ("LightGBM", "XGBoost") if objective == "multiclass" else None
+        yield race(tasks.synthetic(objective, 100_000), turns=1, among=among)
 
 
 def grid():
