@@ -246,9 +246,6 @@ JOBS = {
         cost,
         {
             "fgb": lambda s: predict(s, dearer_below, "price"),
-            "fgb, larger leaves": lambda s: predict(
-                s, dearer_below, "price", learner=LARGER_LEAVES
-            ),
             "LightGBM": partial(light_quantile, alpha=0.75),
             "XGBoost": partial(xgb_quantile, alpha=0.75),
             "CatBoost": partial(peers.cat, label="price", loss="Quantile:alpha=0.75"),

@@ -28,11 +28,13 @@ def candidates(booster: Booster, data: Dataset) -> list[Any]:
     is_ridged = is_tame(booster, data)
     suited: dict[str, Any] = {
         "max_depth": _depth(data, is_ridged),
-        "split_noise": 0.6 * min(5000 / n_rows, 1) ** (1 / 3),
+        "split_noise": 0.6 * min(5000 / n_rows, 1) ** (1 / 3 if is_ridged else 4 / 3),
     }
     if is_ridged:
         suited["l2"] = min(math.sqrt(n_rows) / 5, max(n_rows / 5000, 20.0), 200.0)
         suited["min_samples_leaf"] = min(max(n_rows // 200, 4), max(n_rows // 20, 1), 10)
+    elif n_rows > 4000:  # With little ridge, larger leaves hold the noise back instead.
+        suited["min_samples_leaf"] = min(n_rows // 400, 30)
     first = replace(learner, **{k: v for k, v in suited.items() if getattr(learner, k) is None})
     if learner.max_depth is not None or first.max_depth == _CAUTIOUS:
         return [first]
