@@ -219,7 +219,8 @@ def excess(case, y, scores):
 
 def fit_ours(case, train, val):
     limit = [lambda state, _: len(state.reports) == MAX_ROUNDS]
-    model = fgb.FGBRegressor(case.loss, verbose=False, callbacks=limit)
+    trees = fgb.learners.Trees(max_depth=6, min_samples_leaf=10, l2=3.0, split_noise=0.0)
+    model = fgb.FGBRegressor(case.loss, learner=trees, verbose=False, callbacks=limit)
     return model.fit(*train, X_val=val[0], y_val=val[1])
 
 

@@ -92,7 +92,7 @@ def letter(directory):
             (0.1, 0.2),
             [
                 ("fgb", ours, {"X_val": held[0], "y_val": held[1]}),
-                ("LightGBM", theirs, {"eval_set": [held], "callbacks": stop}),
+                ("LightGBM", theirs, {"eval_X": held[0], "eval_y": held[1], "callbacks": stop}),
             ],
         ):
             model = kind(learning_rate=rate)
