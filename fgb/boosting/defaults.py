@@ -30,11 +30,13 @@ def candidates(booster: Booster, data: Dataset) -> list[Any]:
         "max_depth": _depth(data, is_ridged),
         "split_noise": 0.6 * min(5000 / n_rows, 1) ** (1 / 3 if is_ridged else 4 / 3),
     }
+    if not is_ridged and _is_piecewise_linear(booster, data):
+        suited["split_noise"] = 0.0  # Rows that a stray cut strands pull too weakly to return.
     if is_ridged:
         suited["l2"] = min(math.sqrt(n_rows) / 5, max(n_rows / 5000, 20.0), 200.0)
         suited["min_samples_leaf"] = min(max(n_rows // 200, 4), max(n_rows // 20, 1), 10)
-    elif n_rows > 4000:  # With little ridge, larger leaves hold the noise back instead.
-        suited["min_samples_leaf"] = min(n_rows // 400, 30)
+    elif n_rows > 7000:  # With little ridge, larger leaves hold noise back; rare groups limit them.
+        suited["min_samples_leaf"] = min(n_rows // 700, 20)
     first = replace(learner, **{k: v for k, v in suited.items() if getattr(learner, k) is None})
     if learner.max_depth is not None or first.max_depth == _CAUTIOUS:
         return [first]
@@ -63,6 +65,13 @@ def is_tame(booster: Booster, data: Dataset) -> bool:
     with float64():
         objective = Objective.of(booster.trace(data.layout), data.labels, data.weights)
         return objective.with_hessian(HostRows()).hessian is not None
+
+
+def _is_piecewise_linear(booster: Booster, data: Dataset) -> bool:
+    with float64():
+        sample = Objective.of(booster.trace(data.layout), data.labels, data.weights).sample(128)
+        floor = np.zeros(sample.loss.convention.shape)[()]
+        return not sample.newton_point(HostRows(), sample.constant(floor), floor).weight.any()
 
 
 def _depth(data: Dataset, is_ridged: bool) -> int:
