@@ -74,7 +74,7 @@ def mean_ndcg(loss: Loss, scores: Floats, y: Any, sample_weight: Any, k: int | N
     return float(np.average(ndcg, weights=None if weights is None else weights[first]))
 
 
-def _dcg(group: Array, scores: Floats, gains: Floats, k: int | None) -> Floats:
+def _dcg(group: Array, scores: Floats, gains: Floats, k: int | None) -> Array:
     order = np.lexsort([-scores, group])
     group, scores, gains = group[order], scores[order], gains[order]
     rank = np.arange(len(group)) - np.searchsorted(group, group)
